@@ -1,0 +1,104 @@
+# Builds the executor's stand-ins for the CUDA libraries, and its test programs. See docs/executor.md.
+NVCC ?= nvcc
+ROOT := $(abspath ../..)
+
+# The stand-ins take their structures from the toolkit's headers, so each toolkit gets its own folder.
+CUDA_VERSION := $(shell $(NVCC) --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
+ifeq ($(CUDA_VERSION),)
+$(error The executor needs the CUDA toolkit's headers, but "$(NVCC)" does not run. Put nvcc on PATH or set NVCC)
+endif
+MAJOR := $(firstword $(subst ., ,$(CUDA_VERSION)))
+OUT := $(ROOT)/build/ptx/cuda-$(CUDA_VERSION)
+CUDA_INCLUDE = $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^.. INCLUDES="-I\([^"]*\)".*/\1/p')
+
+SOURCES := $(wildcard host/*.c interpreter/*.c)
+HEADERS := $(wildcard host/*.h interpreter/*.h)
+OBJECTS := $(SOURCES:%.c=$(OUT)/%.o)
+LIBRARIES := $(foreach name,cudart cublasLt cublas,$(OUT)/lib$(name).so.$(MAJOR))
+
+# Registers and device memory are read as many types, and PTX's integers wrap.
+LANGUAGE = -std=gnu11 -Wall -Wextra -fopenmp-simd -fno-strict-aliasing -fwrapv \
+	$(addprefix -isystem ,$(CUDA_INCLUDE))
+SPEED := -O3 -march=native -fno-math-errno -fno-trapping-math -fno-semantic-interposition \
+	$(if $(filter x86_64,$(shell uname -m)),-mprefer-vector-width=512)
+
+# The flags that the executor needs. Device code is optimised without -O3, which is for the host's.
+target = -gencode arch=compute_$(1),code=[compute_$(1),sm_$(1)]
+NVCC_FLAGS := -std=c++17 -lineinfo -cudart shared --no-compress
+
+.PHONY: all folder preload tests tidy
+.DELETE_ON_ERROR:
+all: $(LIBRARIES)
+
+folder:
+	@echo $(OUT)
+
+preload: $(LIBRARIES)
+	@echo $(LIBRARIES)
+
+$(OUT)/%.o: %.c $(HEADERS) Makefile
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(SPEED) -fPIC -c $< -o $@
+
+# Programs ask for symbols by version. One library defines them all; the other two only claim their names,
+# which keeps the real ones from being loaded.
+$(OUT)/versions.map: Makefile
+	@mkdir -p $(@D)
+	echo 'libcudart.so.$(MAJOR) { global: cuda*; __cuda*; local: *; };' \
+		'libcublasLt.so.$(MAJOR) { global: cublasLt*; };' \
+		'libcublas.so.$(MAJOR) { global: cublas[A-KM-Z]*; };' >$@
+
+# Linked under another name first, so that a running program never sees half a library.
+link = $(CC) -shared -Wl,-soname,$(@F) -Wl,--version-script,$(OUT)/versions.map $(1) -o $@.new && mv $@.new $@
+
+$(OUT)/libcudart.so.$(MAJOR): $(OBJECTS) $(OUT)/versions.map
+	$(call link,$(OBJECTS) -lm -ldl)
+
+$(OUT)/libcublas.so.$(MAJOR) $(OUT)/libcublasLt.so.$(MAJOR): $(OUT)/versions.map
+	$(call link,-x c /dev/null)
+
+# ---- The executor's own tests ----
+
+tests: $(LIBRARIES) $(OUT)/tests/suite
+
+$(OUT)/%.cu.o: %.cu tests/harness.cuh Makefile
+	@mkdir -p $(@D)
+	$(NVCC) $(NVCC_FLAGS) $(call target,80) $(EXTRA_FLAGS) -c $(abspath $<) -o $@
+
+$(OUT)/tests/runtime.cu.o: EXTRA_FLAGS = $(call target,75)
+
+$(OUT)/tests/suite: $(patsubst %,$(OUT)/tests/%.cu.o,instructions cublas runtime faults harness)
+	$(NVCC) -cudart shared $(call target,80) $^ -lcublasLt -lcublas -o $@
+
+# ---- Calibration against other people's code, which is downloaded for this alone ----
+
+CUTLASS := nvidia-cutlass==4.2.0.0
+TRITON := triton==3.9.0
+PACKAGES := $(ROOT)/build/ptx/packages
+PYTHON := $(PACKAGES)/venv/bin/python
+
+$(PYTHON):
+	python3 -m venv $(PACKAGES)/venv
+
+# Only the wheel's headers are wanted, so its dependencies are left out.
+$(PACKAGES)/$(subst ==,-,$(CUTLASS)): | $(PYTHON)
+	$(PYTHON) -m pip install --quiet --no-deps --target $@ $(CUTLASS)
+
+$(OUT)/calibration/cute.cu.o: $(PACKAGES)/$(subst ==,-,$(CUTLASS))
+$(OUT)/calibration/cute.cu.o: EXTRA_FLAGS = --expt-relaxed-constexpr \
+	-isystem $(PACKAGES)/$(subst ==,-,$(CUTLASS))/cutlass_library/source/include
+
+$(PACKAGES)/attention.ptx: calibration/triton_attention.py Makefile | $(PYTHON)
+	$(PYTHON) -m pip install --quiet $(TRITON)
+	TRITON_CACHE_DIR=$(PACKAGES)/triton-cache $(PYTHON) $< $@
+
+$(OUT)/calibration/triton.cu.o: $(PACKAGES)/attention.ptx
+$(OUT)/calibration/triton.cu.o: EXTRA_FLAGS = -DTRITON_PTX='"$(PACKAGES)/attention.ptx"'
+
+$(OUT)/calibration/cute $(OUT)/calibration/triton: %: %.cu.o $(OUT)/tests/harness.cu.o
+	$(NVCC) -cudart shared $(call target,80) $^ -o $@
+
+tidy:
+	clang-tidy --quiet $(SOURCES) -- $(LANGUAGE)
+	gcc $(LANGUAGE) -Werror -fsyntax-only $(SOURCES)
+	clang $(LANGUAGE) -Werror -fsyntax-only $(SOURCES)

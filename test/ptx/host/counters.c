@@ -1,0 +1,48 @@
+// What each kernel did, written out when the program ends.
+#include <stdio.h>
+
+#include "host.h"
+
+static LIST(Counters *) all;
+
+Counters *new_counters(const char *name) {
+    Counters *counters = zeroed(sizeof *counters);
+    counters->name = name;
+    APPEND(all, counters);
+    return counters;
+}
+
+static void write_table(FILE *out) {
+    fprintf(out, "%8s %13s %10s %13s %13s %11s %10s  %s\n", "launches", "instructions", "mma", "bytes asked",
+            "bytes moved", "shared ops", "conflicts", "kernel");
+    for (int i = 0; i < all.count; i++) {
+        const Counters *c = all.items[i];
+        fprintf(out, "%8lu %13lu %10lu %13lu %13lu %11lu %10lu  %s\n", c->launches, c->instructions, c->mma,
+                c->global_bytes, 32 * c->global_sectors, c->shared_accesses, c->bank_conflicts, c->name);
+    }
+}
+
+// One line a process, appended, since a script may start several programs.
+static void write_json(const char *path) {
+    FILE *out = fopen(path, "a");
+    if (!out) fault("cannot write the counters to %s", path);
+    fprintf(out, "{\"device\": \"%s\", \"kernels\": [", settings()->device.option);
+    for (int i = 0; i < all.count; i++) {
+        const Counters *c = all.items[i];
+        fprintf(out,
+                "%s{\"name\": \"%s\", \"launches\": %lu, \"instructions\": %lu, \"mma\": %lu, "
+                "\"global_bytes\": %lu, \"global_sectors\": %lu, \"shared_accesses\": %lu, "
+                "\"bank_conflicts\": %lu}",
+                i ? ", " : "", c->name, c->launches, c->instructions, c->mma, c->global_bytes,
+                c->global_sectors, c->shared_accesses, c->bank_conflicts);
+    }
+    fputs("]}\n", out);
+    if (fclose(out)) fault("cannot write the counters to %s", path);
+}
+
+__attribute__((destructor)) static void at_exit(void) {
+    if (!all.count) return;
+    finish_all_streams();  // a kernel that nobody waited for still has its faults found
+    if (settings()->counter_table) write_table(stderr);
+    if (settings()->counter_json) write_json(settings()->counter_json);
+}

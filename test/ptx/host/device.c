@@ -1,0 +1,69 @@
+// The devices that can be imitated, the switches that test/ptx/run passes in the environment, and faults.
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "host.h"
+
+#define KIB(n) ((n)*1024)
+#define GIB(n) ((size_t)(n) << 30)
+
+// The names say "executor" so that no log of a test can pass for one from a real card.
+static const Device DEVICES[] = {
+    {"a100", "NVIDIA A100 (PTX executor)", 80, KIB(163), KIB(164), 2048, GIB(40)},
+    {"rtx4090", "NVIDIA GeForce RTX 4090 (PTX executor)", 89, KIB(99), KIB(100), 1536, GIB(24)},
+    {"h100", "NVIDIA H100 (PTX executor)", 90, KIB(227), KIB(228), 2048, GIB(80)},
+    {"t4", "Tesla T4 (PTX executor)", 75, KIB(64), KIB(64), 1024, GIB(15)},
+};
+
+static Device find_device(const char *option) {
+    for (int i = 0; i < COUNT_OF(DEVICES); i++)
+        if (!strcmp(option, DEVICES[i].option)) return DEVICES[i];
+    fault("there is no device called %s", option);
+}
+
+const Settings *settings(void) {
+    static Settings chosen;
+    if (chosen.device.name) return &chosen;
+    const char *device = getenv("PTX_DEVICE"), *memory = getenv("PTX_MEMORY");
+    chosen = (Settings){
+        .device = find_device(device ? device : "a100"),
+        .reverse = getenv("PTX_REVERSE"),
+        .refuse_epilogues = getenv("PTX_REFUSE_EPILOGUES"),
+        .no_gpu = getenv("PTX_NO_GPU"),
+        .no_driver = getenv("PTX_NO_DRIVER"),
+        .old_driver = getenv("PTX_OLD_DRIVER"),
+        .counter_table = getenv("PTX_COUNTERS"),
+        .counter_json = getenv("PTX_COUNTERS_JSON"),
+    };
+    if (memory) chosen.device.memory = strtoull(memory, NULL, 10);
+    return &chosen;
+}
+
+void fault(const char *format, ...) {
+    fflush(stdout);
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("ptx: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputs("\n", stderr);
+    va_end(arguments);
+    _exit(FAULT_STATUS);  // exit() would go on to run the work that is still queued
+}
+
+void *zeroed(size_t bytes) {
+    void *memory = calloc(1, MAX(bytes, 1));
+    if (!memory) fault("the host has no room for %zu more bytes", bytes);
+    return memory;
+}
+
+void *make_room(void *items, int count, int *capacity, size_t item_size) {
+    if (items && count < *capacity) return items;
+    *capacity = 2 * count + 16;
+    void *larger = zeroed(*capacity * item_size);
+    if (items) memcpy(larger, items, count * item_size);
+    free(items);
+    return larger;
+}

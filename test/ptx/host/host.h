@@ -1,0 +1,101 @@
+// The host's side of the executor: the imitated device, its memory and its streams.
+#ifndef PTX_HOST_H
+#define PTX_HOST_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Named as PTX names them, so that a macro can paste a type into an instruction's spelling.
+typedef uint8_t u8;
+typedef uint16_t u16;
+typedef uint32_t u32;
+typedef uint64_t u64;
+typedef int16_t s16;
+typedef int32_t s32;
+typedef int64_t s64;
+typedef float f32;
+typedef double f64;
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define ROUND_UP(value, step) (((value) + (step)-1) / (step) * (step))
+
+// A growing array. APPEND may move the items, so hold indices across it, not pointers.
+#define LIST(Item)                                            \
+    struct {                                                  \
+        Item *items; /* NOLINT(bugprone-macro-parentheses) */ \
+        int count, capacity;                                  \
+    }
+#define APPEND(list, ...)                                                                          \
+    ((list).items =                                                                                \
+         make_room((list).items, (list).count, &(list).capacity, sizeof(__typeof__(__VA_ARGS__))), \
+     (list).items[(list).count++] = (__VA_ARGS__))
+
+// ---- device.c: the switches of test/ptx/run, and stopping ----
+
+enum { FAULT_STATUS = 86 };
+
+typedef struct {
+    const char *option, *name;
+    int architecture;  // 80 for sm_80
+    int shared_per_block, shared_per_multiprocessor, threads_per_multiprocessor;
+    size_t memory;
+} Device;
+
+typedef struct {
+    Device device;
+    bool reverse, refuse_epilogues, no_gpu, no_driver, old_driver, counter_table;
+    const char *counter_json;
+} Settings;
+
+const Settings *settings(void);
+__attribute__((noreturn, format(printf, 1, 2))) void fault(const char *format, ...);
+__attribute__((returns_nonnull)) void *zeroed(size_t bytes);
+__attribute__((returns_nonnull)) void *make_room(void *items, int count, int *capacity, size_t item_size);
+
+// ---- memory.c: device memory ----
+
+enum { NAN_BYTE = 0xff };  // repeated, it is a NaN in every floating-point format
+
+// Device addresses [begin, end) that lie in one allocation and are ready at `host`.
+typedef struct {
+    u64 begin, end;
+    u8 *host;
+} Window;
+
+u64 device_allocate(size_t bytes);
+size_t device_release(u64 address);  // returns the size
+bool is_device_address(u64 address);
+Window device_window(u64 address);  // empty if the address is in no live allocation
+const char *explain_address(u64 address);
+void require_device_range(const char *what, u64 address, size_t bytes);
+u8 *device_bytes(u64 address, size_t bytes);  // for a range that is known to be valid
+void device_fill(u64 address, u8 value, size_t bytes);
+
+// ---- stream.c: work that waits until somebody needs its result ----
+
+struct CUstream_st;
+// `work` gets `argument`, which comes from zeroed() and is freed afterwards.
+void enqueue(struct CUstream_st *stream, void (*work)(void *), void *argument);
+void finish_stream(struct CUstream_st *stream);
+void finish_all_streams(void);
+
+// ---- runtime.c ----
+
+int remember_error(int error);  // for cudaGetLastError; returns its argument
+int device_status(void);        // cudaSuccess, or why there is no device to use
+#define REQUIRE_DEVICE() \
+    if (device_status()) return remember_error(device_status())
+
+// ---- counters.c ----
+
+typedef struct {
+    const char *name;
+    u64 launches, instructions, mma, global_bytes, global_sectors, shared_accesses, bank_conflicts;
+} Counters;
+
+Counters *new_counters(const char *name);
+
+#endif

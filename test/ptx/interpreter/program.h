@@ -1,0 +1,178 @@
+// PTX as the interpreter holds it: a module's text, and kernels decoded into instructions.
+#ifndef PTX_PROGRAM_H
+#define PTX_PROGRAM_H
+
+#include "../host/host.h"
+
+typedef enum { BITS, UNSIGNED, SIGNED, FLOAT, BFLOAT } TypeKind;
+
+typedef struct {
+    u8 kind, bytes;  // the bytes of one element
+    bool pair;       // f16x2 and bf16x2
+} Type;
+
+// ---- parse.c: tokens, declarations and the module's outline ----
+
+typedef struct {
+    const char *text, *source;
+} Token;
+
+typedef struct {
+    const char *space, *name;  // the space is ".reg", ".shared" and so on
+    Type type;
+    int bytes, alignment, count;  // count is 8 in "%r<8>"
+    u64 address;                  // of a .global or .const variable
+} Variable;
+
+typedef struct {
+    const char *name;
+    const Token *start;  // just after .entry or .func
+} Function;
+
+typedef struct {
+    int architecture;
+    LIST(Token) tokens;
+    LIST(Variable) variables;
+    LIST(Function) functions;
+    LIST(const char *) files;
+} Module;
+
+Module *parse_module(const char *ptx);
+bool is(const Token *token, const char *text);
+bool accept(const Token **cursor, const char *text);
+void expect(const Token **cursor, const char *text);
+int parse_count(const Token **cursor);
+bool parse_type(const char *word, Type *type);
+bool parse_literal(const Token **cursor, Type type, u64 *bits);
+Variable parse_variable(const Token **cursor);
+void parse_variable_name(const Token **cursor, Variable *variable);
+
+// ---- Instructions ----
+
+// A register is a row of 32 lanes of 32 bits. A 64-bit register has its high halves in the next row, and a
+// predicate is 0 or 1. Constants and special registers have rows too, so all operands are read alike.
+enum { LANES = 32, MAX_OPERANDS = 14 };
+typedef u32 Row[LANES];
+
+enum {
+    ROW_DISCARD = 0,  // two rows, for the "_" operand and for operands that an instruction does not have
+    ROW_SCRATCH = 2,  // three rows
+    ROW_TID = 5,
+    ROW_NTID = 8,
+    ROW_CTAID = 11,
+    ROW_NCTAID = 14,  // x, y and z of each
+    ROW_LANEID = 17,
+    ROW_WARPID,
+    ROW_LANEMASK_LT,
+    ROW_DYNAMIC_SHARED,
+    FIXED_ROWS
+};
+
+// The modifiers that are looked at while running.
+enum {
+    LESS = 1 << 0,
+    EQUAL = 1 << 1,
+    GREATER = 1 << 2,
+    UNORDERED = 1 << 3,  // the outcomes a comparison accepts
+    AND = 1 << 4,
+    OR = 1 << 5,
+    XOR = 1 << 6,
+    TO_ZERO = 1 << 7,
+    DOWN = 1 << 8,
+    UP = 1 << 9,
+    INTEGRAL = 1 << 10,  // rounding; the default is to nearest
+    FTZ = 1 << 11,
+    SAT = 1 << 12,
+    RELU = 1 << 13,
+    KEEP_NAN = 1 << 14,
+    TRANSPOSE = 1 << 15,
+    GLOBAL = 1 << 16,
+    SHARED = 1 << 17,
+    LOCAL = 1 << 18,
+    CONSTANT = 1 << 19,  // none means a generic address
+};
+
+// How the scheduler treats an instruction.
+typedef enum {
+    PURE,        // computes all 32 lanes; the scheduler undoes the inactive ones
+    MASKED,      // touches only the active lanes
+    COLLECTIVE,  // waits for the lanes named by its last operand
+    WHOLE_WARP,  // waits for all 32
+    BRANCH,
+    BRANCH_TABLE,
+    BARRIER,
+    EXIT
+} Role;
+
+typedef struct Warp Warp;
+typedef struct Instruction Instruction;
+typedef void Handler(Warp *warp, const Instruction *in);
+
+struct Instruction {
+    Handler *run, *wrapped;              // `run` may be a wrapper that applies modifiers around `wrapped`
+    u8 role, operands, outputs, vector;  // outputs come first; vector is 4 for .v4 or .x4
+    bool guard_negated;
+    u16 wide, negated, predicate, constant;   // a bit for each operand
+    u32 modifiers, guard, row[MAX_OPERANDS];  // a guard of 0 means always
+    Type type[2];
+    int target, location;
+    s64 offset[2];  // of the [address] operands
+    const Token *token;
+};
+
+// ---- forms.c: the table of instructions ----
+
+void add_form(const char *pattern, Role role, Handler *handler, int line);
+void read_modifiers(Instruction *in, const char *spelling);
+void choose_form(Instruction *in, const char *spelling);
+Handler run_unsupported, run_with_float_modes;
+
+// ---- decode.c and registers.c ----
+
+// Static shared variables lie apart from each other, and dynamic shared memory beyond them all.
+enum { DYNAMIC_SHARED_START = 64 << 10, SHARED_SPACE_BYTES = 320 << 10 };
+
+typedef struct {
+    int offset, bytes;
+} Span;
+
+typedef struct {
+    int file, line, column, inlined_at;  // inlined_at is another location, or 0
+} Location;
+
+// A register or a constant, before it has a row.
+typedef struct {
+    bool wide, predicate, constant;
+    u64 bits;
+    u32 row;
+} Value;
+
+typedef struct {
+    const char *name;
+    const Module *module;
+    LIST(Instruction) code;
+    LIST(Location) locations;
+    LIST(Value) values;
+    LIST(Span) parameters, shared_variables;
+    u64 parameter_address;  // arguments lie in device memory, so that a kernel can take their address
+    int parameter_bytes, local_bytes, static_shared_bytes, dynamic_shared_offset, max_threads;
+    int rows, warps_with_registers;
+    Row *registers;  // kept between launches, with the constants in place
+} Kernel;
+
+Kernel *decode_kernel(const Module *module, const char *name);
+void assign_rows(Kernel *kernel);
+void provide_registers(Kernel *kernel, int warps);
+
+// ---- schedule.c ----
+
+typedef struct {
+    Kernel *kernel;
+    Counters *counters;
+    u32 grid[3], block[3], dynamic_shared_bytes;
+    u8 arguments[];
+} Launch;
+
+void run_launch(const Launch *launch);
+
+#endif

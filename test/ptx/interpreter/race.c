@@ -1,0 +1,182 @@
+// Finds races in shared memory. Each byte carries a stamp for its last write and one for its reads. Two
+// accesses race if one writes, they come from different threads, and no barrier that both threads took
+// part in lies between them. The order in which warps happened to run therefore makes no difference.
+#include <string.h>
+
+#include "warp.h"
+
+// A stamp is the clock, three flags and the thread. The clock ticks at every barrier and __syncwarp.
+enum {
+    LANE_BITS = 0x1f,
+    WARP_BITS = 0x3e0,
+    THREAD_BITS = 0x3ff,
+    OTHER_LANES = 1 << 10,
+    OTHER_WARPS = 1 << 11,  // the stamp also stands for earlier accesses by these
+    BY_ATOMIC = 1 << 12,
+    TICK = 1 << 13,
+    GRANULE = 16,  // no aligned access crosses a multiple of it
+    MAX_WARPS = 32,
+    LOG_LENGTH = 8192,
+};
+// Write stamps that are newer than any clock, so that every access to them takes the careful path.
+#define IN_FLIGHT (UINT32_MAX - 1)
+#define NO_VARIABLE UINT32_MAX
+
+static u32 writes[SHARED_SPACE_BYTES], reads[SHARED_SPACE_BYTES];
+static u32 newest_write[SHARED_SPACE_BYTES / GRANULE];
+static const Instruction *writer[SHARED_SPACE_BYTES / 2];  // for messages only
+
+static u32 now, last_barrier, last_warp_sync[MAX_WARPS];
+static u32 last_lane_sync[MAX_WARPS][LANES][LANES];  // from a __syncwarp of only some lanes
+
+// Most reads are followed by a barrier before anything overwrites them. So they are only logged, and are
+// stamped on their bytes if a write comes near while they still matter.
+typedef struct {
+    u32 offsets[LANES], lanes, bytes, stamp, warp_sync;
+} LoggedRead;
+
+static LoggedRead read_log[LOG_LENGTH];
+static u32 logged, lowest_logged, highest_logged;
+
+static void set_writes(u32 offset, int bytes, u32 stamp) {
+    for (int i = 0; i < bytes; i++) (writes + offset)[i] = stamp;
+    for (size_t granule = offset / GRANULE; granule * GRANULE < offset + bytes; granule++) {
+        u32 newest = 0;
+        for (int i = 0; i < GRANULE; i++) newest = MAX(newest, writes[granule * GRANULE + i]);
+        newest_write[granule] = newest;
+    }
+}
+
+void close_shared(Span span) { set_writes(span.offset, span.bytes, NO_VARIABLE); }
+
+void open_shared(Span span) { set_writes(span.offset, span.bytes, 0); }
+
+// ---- Time ----
+
+// Starting again forgets the accesses so far. That can hide a race, but cannot invent one.
+static void restart_clock(void) {
+    if (!now) close_shared((Span){0, SHARED_SPACE_BYTES});
+    for (u32 offset = 0; now && offset < SHARED_SPACE_BYTES; offset++)
+        if (writes[offset] < IN_FLIGHT) set_writes(offset, 1, 0), reads[offset] = 0;
+    memset(last_warp_sync, 0, sizeof last_warp_sync);
+    memset(last_lane_sync, 0, sizeof last_lane_sync);
+    now = last_barrier = TICK, logged = 0;
+}
+
+static u32 tick(void) {
+    if (!now || now >= UINT32_MAX - 2 * TICK) restart_clock();
+    return now += TICK;
+}
+
+void order_block(void) { last_barrier = tick(), logged = 0; }
+
+void order_lanes(const Warp *warp, u32 lanes) {
+    tick();
+    if (lanes == warp->alive)
+        last_warp_sync[warp->index] = now;
+    else
+        EACH_LANE_IN(lane, lanes) EACH_LANE_IN(other, lanes) last_lane_sync[warp->index][lane][other] = now;
+}
+
+// Whether every access that `earlier` stands for is certain to precede what `thread` does now.
+static bool is_ordered(u32 earlier, u32 thread) {
+    if (earlier < last_barrier) return true;
+    if ((earlier ^ thread) & WARP_BITS || earlier & OTHER_WARPS) return false;
+    if ((earlier & (THREAD_BITS | OTHER_LANES)) == thread) return true;
+    u32 warp = thread / LANES;
+    return earlier < MAX(last_warp_sync[warp], last_lane_sync[warp][thread % LANES][earlier & LANE_BITS]);
+}
+
+// One stamp for a new access and for those earlier ones that no barrier has retired.
+static u32 merge(u32 earlier, u32 stamp, u32 warp_sync) {
+    if (earlier < last_barrier) return stamp;
+    if ((earlier ^ stamp) & WARP_BITS) return (earlier & THREAD_BITS) | (stamp & ~THREAD_BITS) | OTHER_WARPS;
+    if (earlier & OTHER_WARPS) return stamp | OTHER_WARPS;
+    bool other_lanes = earlier >= warp_sync && ((earlier ^ stamp) & LANE_BITS || earlier & OTHER_LANES);
+    return other_lanes ? stamp | OTHER_LANES : stamp;
+}
+
+// ---- Checking ----
+
+static void report_race(const Warp *warp, int lane, Access access, u32 offset, bool with_write) {
+    u32 earlier = with_write ? writes[offset] : reads[offset], thread = warp->index * LANES + lane;
+    const char *between = (earlier ^ thread) & WARP_BITS || earlier & OTHER_WARPS ? "warps" : "lanes";
+    const char *cure = between[0] == 'w' ? "__syncthreads" : "__syncwarp";
+    const char *verb = access.kind == READ ? "reads" : "writes";
+    const char *others = earlier & (OTHER_LANES | OTHER_WARPS) ? " and others" : "";
+    lane_fault(warp, lane,
+               "a shared-memory race between %s: with no %s between, this %s what thread %u%s %s%s", between,
+               cure, verb, earlier & THREAD_BITS, others, with_write ? "wrote at " : "read",
+               with_write ? source_lines(warp->block->launch->kernel, writer[offset / 2]) : "");
+}
+
+static void check_bytes(const Warp *warp, int lane, Access access, u32 start) {
+    u32 thread = warp->index * LANES + lane;
+    for (u32 offset = start; offset < start + access.bytes; offset++) {
+        u32 write = writes[offset];
+        if (write == NO_VARIABLE)
+            lane_fault(warp, lane, "a shared %s of %d bytes is out of bounds",
+                       access.kind == READ ? "read" : "write", access.bytes);
+        if (write == IN_FLIGHT)
+            lane_fault(warp, lane, "this %s the target of a cp.async before its wait; the copy is at %s",
+                       access.kind == READ ? "reads" : "overwrites",
+                       source_lines(warp->block->launch->kernel, writer[offset / 2]));
+        bool both_atomic = access.kind == ATOMIC && write & BY_ATOMIC;
+        if (!both_atomic && !is_ordered(write, thread)) report_race(warp, lane, access, offset, true);
+        if (access.kind != READ && !is_ordered(reads[offset], thread))
+            report_race(warp, lane, access, offset, false);
+    }
+}
+
+static void stamp_logged_reads(void) {
+    for (const LoggedRead *read = read_log; read < read_log + logged; read++) {
+        EACH_LANE_IN(lane, read->lanes) {
+            u32 *stamps = &reads[read->offsets[lane]];
+            for (u32 i = 0; i < read->bytes; i++)
+                stamps[i] = merge(stamps[i], read->stamp | lane, read->warp_sync);
+        }
+    }
+    logged = 0;
+}
+
+static void track_read(const Warp *warp, Access access, const u32 *offsets) {
+    u32 doubtful = 0, lowest = logged ? lowest_logged : UINT32_MAX, highest = logged ? highest_logged : 0;
+    for (int lane = 0; lane < LANES; lane++)
+        doubtful |= (u32)(newest_write[offsets[lane] / GRANULE] >= last_barrier) << lane;
+    EACH_LANE_IN(lane, doubtful & access.lanes) check_bytes(warp, lane, access, offsets[lane]);
+    for (int lane = 0; lane < LANES; lane++) {
+        u32 wanted = -(access.lanes >> lane & 1), low = offsets[lane] | ~wanted,
+            high = offsets[lane] & wanted;
+        lowest = MIN(lowest, low), highest = MAX(highest, high);
+    }
+    lowest_logged = lowest, highest_logged = highest;
+    LoggedRead *read = &read_log[logged++];
+    memcpy(read->offsets, offsets, sizeof read->offsets);
+    read->lanes = access.lanes, read->bytes = access.bytes;
+    read->stamp = now | warp->index * LANES, read->warp_sync = last_warp_sync[warp->index];
+    if (logged == LOG_LENGTH) stamp_logged_reads();
+}
+
+static void track_write(const Warp *warp, int lane, Access access, u32 offset) {
+    u32 granule = offset / GRANULE, newest = newest_write[granule];
+    if (logged && granule >= lowest_logged / GRANULE && granule <= highest_logged / GRANULE)
+        stamp_logged_reads();
+    for (int i = 0; i < GRANULE; i++) newest = MAX(newest, reads[(size_t)granule * GRANULE + i]);
+    if (newest >= last_barrier) check_bytes(warp, lane, access, offset);
+    u32 stamp = access.kind == ASYNC_WRITE ? IN_FLIGHT : now | (warp->index * LANES + lane);
+    if (access.kind == ATOMIC) stamp = merge(writes[offset], stamp | BY_ATOMIC, last_warp_sync[warp->index]);
+    set_writes(offset, access.bytes, stamp);
+    for (int i = 0; i < access.bytes; i += 2) writer[(offset + i) / 2] = warp->in;
+}
+
+void track_shared(const Warp *warp, Access access, const u32 offsets[LANES]) {
+    if (access.kind == READ)
+        track_read(warp, access, offsets);
+    else
+        EACH_LANE_IN(lane, access.lanes) track_write(warp, lane, access, offsets[lane]);
+}
+
+// A copy counts as written when its thread waits for it, so other threads need a barrier after the wait.
+void track_landing(const Warp *warp, const AsyncCopy *copy) {
+    set_writes(copy->target, copy->bytes, now | (warp->index * LANES + copy->lane));
+}

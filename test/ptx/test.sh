@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# The executor's quick tests: its instructions, its faults and its switches.
+set -uo pipefail
+# shellcheck source=test/ptx/report.sh
+source "$(dirname "${BASH_SOURCE[0]}")/report.sh"
+
+# expect NAME PATTERN TEXT: passes if a line of the text matches the extended regular expression.
+expect() {
+    if grep -Eq -- "$2" <<<"$3"; then echo "PASS ptx/$1"; else fail "ptx/$1" "no line matches $2"; fi
+}
+
+require_executor ptx
+attempt ptx/build quiet_make tests || exit 1
+
+for name in instructions faults runtime cublas order; do group "" tests/suite "$name"; done
+for name in faults order; do group --reverse tests/suite "$name" reverse; done
+for device in a100 rtx4090 h100 t4; do group "--device $device" tests/suite device "$device"; done
+for lack in no-gpu old-driver no-driver; do group "--$lack" tests/suite unusable "$lack"; done
+group "--memory 1M" tests/suite one_mebibyte
+group --refuse-epilogues tests/suite refusing
+
+expect printf '^thread 1: 0.25 1099511627776%$' "$(./run "$out/tests/suite" printf)"
+expect unknown_device 'not v100.* 2$' "$(./run --device v100 true 2>&1) $?"
+
+# Columns: launches, instructions, mma, bytes asked, bytes moved, shared accesses, bank conflicts.
+json=$(mktemp)
+table=$(./run --counters --counters-json "$json" "$out/tests/suite" counters 2>&1 | tr -s ' ')
+expect counters/coalesced '^ 1 [0-9]+ 0 128 128 1 0 strided<1>$' "$table"
+expect counters/scattered '^ 1 [0-9]+ 0 128 1024 1 31 strided<32>$' "$table"
+expect counters/instructions '^ 2 60 0 0 0 0 0 three_instructions$' "$table"
+expect counters/ldmatrix '^ 1 [0-9]+ 3 0 0 3 0 multiply_tile<16>$' "$table"
+expect counters/ldmatrix_conflicts '^ 1 [0-9]+ 3 0 0 3 84 multiply_tile<128>$' "$table"
+expect counters/json '"strided<32>", "launches": 1, [^}]*"global_sectors": 32, [^}]*"bank_conflicts": 31}' \
+    "$(cat "$json")"
+rm "$json"
+
+exit "$failed"
