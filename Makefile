@@ -1,0 +1,102 @@
+# `make` builds what this machine can. The README lists the other targets, and docs/building.md the variables.
+
+BUILD ?= build
+BIN ?= .
+CFLAGS ?= -O3 -g
+
+# $(call works,FLAGS) gives FLAGS if a small program builds with them.
+works = $(shell echo 'int main(void) { return 0; }' | $(CC) $(1) -x c - -o /dev/null 2>/dev/null && echo $(1))
+ifeq ($(origin ARCH),undefined)
+ARCH := $(or $(call works,-march=native),$(call works,-mcpu=native))
+endif
+ifeq ($(origin OPENMP),undefined)
+OPENMP := $(or $(call works,-fopenmp),-Wno-unknown-pragmas)
+endif
+
+# Never -ffast-math: it would reorder sums and hide NaN. -fno-math-errno changes no result.
+LANGUAGE = -std=c11 -D_DEFAULT_SOURCE -D_DARWIN_C_SOURCE -I.
+C_FLAGS = $(LANGUAGE) -Wall -Wextra -fno-math-errno $(ARCH) $(OPENMP) $(CFLAGS)
+LINK = $(CC) $(C_FLAGS) $(LDFLAGS) $^ -lm -o $@
+
+objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
+LIBRARY := $(call objects,$(filter-out %/program.c,$(wildcard lib/*.c lib/*/*.c))) $(BUILD)/commit.o
+ON_CPU := $(BUILD)/lib/cpu/program.o
+FOR_TESTS := $(BUILD)/model_for_tests.o $(call objects,$(wildcard test/support/*.c test/reference/*.c)) $(LIBRARY)
+UNIT_TESTS := $(patsubst test/unit/%.c,$(BUILD)/test_%,$(wildcard test/unit/*.c))
+
+.PHONY: all cpu run test test-full test-programs bench lint format clean FORCE
+.SECONDARY:
+.DELETE_ON_ERROR:
+
+all: cpu
+	@echo "Built. Try 'make run', or './train_gpt2 --train YOUR.txt --attention diff'."
+
+cpu: $(BIN)/train_gpt2 $(BIN)/test_gpt2
+
+$(BIN)/train_gpt2: $(BUILD)/train_gpt2.o $(ON_CPU) $(LIBRARY)
+	@$(LINK)
+
+$(BIN)/test_gpt2: $(BUILD)/test/test_gpt2.o $(ON_CPU) $(FOR_TESTS)
+	@$(LINK)
+
+$(BUILD)/test_%: $(BUILD)/test/unit/%.o $(ON_CPU) $(FOR_TESTS)
+	@$(LINK)
+
+$(BUILD)/bench_step: $(BUILD)/dev/bench_step.o $(BUILD)/model_for_tests.o $(ON_CPU) $(LIBRARY)
+	@$(LINK)
+
+$(BUILD)/%.o: %.c $(BUILD)/flags
+	@echo "cc $<"
+	@mkdir -p $(@D)
+	@$(CC) $(C_FLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/model_for_tests.o: train_gpt2.c $(BUILD)/flags
+	@$(CC) $(C_FLAGS) -DTESTING -MMD -MP -c $< -o $@
+
+$(BUILD)/commit.o: $(BUILD)/commit.c $(BUILD)/flags
+	@$(CC) $(C_FLAGS) -c $< -o $@
+
+# $(call keep,TEXT) writes the target only if its text changed, so that only then is anything rebuilt.
+keep = mkdir -p $(@D) && echo '$(1)' | cmp -s - $@ || echo '$(1)' >$@
+
+$(BUILD)/flags: FORCE
+	@$(call keep,$(CC) $(C_FLAGS) $(LDFLAGS))
+
+$(BUILD)/commit.c: FORCE
+	@$(call keep,const char *const build_commit = "$(shell git describe --always --dirty 2>/dev/null || echo unknown)";)
+
+-include $(wildcard $(BUILD)/*.d $(BUILD)/*/*.d $(BUILD)/*/*/*.d)
+
+# ---- Running
+
+# The default text is the project itself, with the manual first: a sample starts where the text does.
+OWN_TEXT = $(wildcard README.md docs/*.md train_gpt2.c* *.cuh) $(sort $(wildcard lib/*.[ch] lib/*/*.[ch]* test/*/*.c))
+DATA ?= $(BUILD)/own_text.txt
+
+$(BUILD)/own_text.txt: $(OWN_TEXT)
+	@mkdir -p $(@D) && cat $^ >$@
+
+run: $(BIN)/train_gpt2 $(BUILD)/own_text.txt
+	$(BIN)/train_gpt2 --train '$(DATA)' $(ARGS)
+
+# ---- Checking
+
+test-programs: cpu $(UNIT_TESTS)
+
+test:
+	@test/run.sh
+
+test-full:
+	@test/run.sh --full
+
+bench: $(BUILD)/bench_step $(BIN)/train_gpt2
+	@"$$(dev/python-with torch)" dev/bench.py --stepper $< --trainer $(BIN)/train_gpt2 $(ARGS)
+
+lint:
+	@dev/lint
+
+format:
+	@dev/lint --fix
+
+clean:
+	rm -rf $(BUILD) train_gpt2 test_gpt2

@@ -1,0 +1,62 @@
+// One attention layer, from its normalised input to the heads' output: project to q, k and v, prepare q and
+// k, then attend in the way of the layer's kind. The output projection belongs to the block.
+#pragma once
+
+#include "lib/backend.h"
+#include "lib/config.h"
+#include "lib/memory.h"
+#include "lib/parameters.h"
+
+typedef struct AttentionKind AttentionKind;
+
+typedef struct {
+    const AttentionKind *kind;
+    Parameter *qkv_weight, *qkv_bias;  // (C, 3C) and (3C)
+    Attention problem;
+    double rope_base;
+    void *state;  // the kind's own: kind->state_bytes of zeros to begin with
+} AttentionLayer;
+
+// A kind fills in what it needs; only name, forward and backward are required.
+struct AttentionKind {
+    const char *name;
+    size_t state_bytes;
+    // Refuses a model that the kind cannot serve.
+    bool (*check)(const ModelConfig *config, Error *error);
+    // Adjusts layer->problem and declares the kind's own parameters.
+    void (*declare)(AttentionLayer *layer, Parameters *parameters, const ModelConfig *config, int index);
+    // Lays out what the kind keeps for its backward pass.
+    void (*plan)(AttentionLayer *layer, Memory *memory);
+    // From problem.qkv to problem.out, and back.
+    void (*forward)(Backend *on, AttentionLayer *layer);
+    void (*backward)(Backend *on, Tensor d_qkv, AttentionLayer *layer, Tensor d_out);
+    // The present weight of the subtracted map, for metrics.jsonl.
+    double (*lambda)(Backend *on, const AttentionLayer *layer);
+};
+
+// The registry. Both give NULL just past the last kind.
+const AttentionKind *attention_kind(int index);
+const char *attention_kind_name(int index);
+
+bool attention_declare(AttentionLayer *layer, Parameters *parameters, const ModelConfig *config, int index,
+                       Error *error);
+void attention_plan(AttentionLayer *layer, Memory *memory, int rows, int length);
+// Fills the constant tables, once the layer has its memory.
+bool attention_start(Backend *on, AttentionLayer *layer, Error *error);
+void attention_free(AttentionLayer *layer);
+
+// in (N, C) to layer->problem.out (N, C).
+void attention_forward(Backend *on, AttentionLayer *layer, Tensor in);
+// `scratch` holds the gradient of qkv on the way. d_in may be d_out's memory.
+void attention_backward(Backend *on, Tensor d_in, AttentionLayer *layer, Tensor d_out, Tensor in,
+                        Tensor scratch);
+
+// What the scores and the mixing of values cost for one token, forward and backward.
+double attention_flops_per_token(const AttentionLayer *layer, int length);
+
+// Lambda, or NaN for a kind that has none.
+double attention_lambda(Backend *on, const AttentionLayer *layer);
+
+// The standard kind's wiring, for kinds that only change the problem.
+void standard_forward(Backend *on, AttentionLayer *layer);
+void standard_backward(Backend *on, Tensor d_qkv, AttentionLayer *layer, Tensor d_out);

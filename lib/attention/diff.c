@@ -1,0 +1,76 @@
+// Differential attention (Differential Transformer, arXiv 2410.05258). Two neighbouring heads each make a
+// softmax map, and the difference of the maps mixes both heads' values:
+//
+//     out = (1 - lambda_init) * subln((A1 - lambda * A2) V)
+//     lambda = exp(lambda_q1 . lambda_k1) - exp(lambda_q2 . lambda_k2) + lambda_init
+#include <math.h>
+
+#include "lib/attention/attention.h"
+
+static bool diff_check(const ModelConfig *config, Error *error) {
+    return config_require_head_groups(config, 2, "diff", "joins heads two by two", error);
+}
+
+static void diff_declare(AttentionLayer *layer, Parameters *parameters, const ModelConfig *config,
+                         int index) {
+    Difference *difference = layer->state;
+    int64_t d = layer->problem.head_size;
+    layer->problem.maps = 2;
+    difference->lambda_init =
+        (float)(isnan(config->lambda_init) ? 0.8 - 0.6 * exp(-0.3 * index) : config->lambda_init);
+    difference->q1 = declare_vector(parameters, "attn.lambda_q1", d, 0, 0.1);
+    difference->k1 = declare_vector(parameters, "attn.lambda_k1", d, 0, 0.1);
+    difference->q2 = declare_vector(parameters, "attn.lambda_q2", d, 0, 0.1);
+    difference->k2 = declare_vector(parameters, "attn.lambda_k2", d, 0, 0.1);
+    difference->subln = (Subln)config->subln;
+    if (config->subln == SUBLN_RMS || config->subln == SUBLN_LAYER)
+        difference->gain = declare_vector(parameters, "attn.subln.weight", 2 * d, 1, 0);
+    if (config->subln == SUBLN_LAYER)
+        difference->bias = declare_vector(parameters, "attn.subln.bias", 2 * d, 0, 0);
+}
+
+static void diff_plan(AttentionLayer *layer, Memory *memory) {
+    Difference *difference = layer->state;
+    Tensor out = layer->problem.out;
+    difference->mixed = memory_activation(memory, out.rows, out.cols);
+    if (memory->on->keeps_second_map) difference->second = memory_activation(memory, out.rows, out.cols);
+}
+
+static void diff_forward(Backend *on, AttentionLayer *layer) {
+    on->diff_forward(on, &layer->problem, layer->state);
+}
+
+static void diff_backward(Backend *on, Tensor d_qkv, AttentionLayer *layer, Tensor d_out) {
+    on->diff_backward(on, d_qkv, &layer->problem, layer->state, d_out);
+}
+
+// The dot product of two vectors in the backend's memory.
+static double read_dot(Backend *on, Tensor a, Tensor b) {
+    enum { PIECE = 128 };
+    double sum = 0;
+    for (int64_t first = 0; first < a.cols; first += PIECE) {
+        float x[PIECE], y[PIECE];
+        int64_t count = a.cols - first < PIECE ? a.cols - first : PIECE;
+        on->read(on, x, tensor_view(a, first, 1, count));
+        on->read(on, y, tensor_view(b, first, 1, count));
+        for (int64_t i = 0; i < count; i++) sum += (double)x[i] * y[i];
+    }
+    return sum;
+}
+
+static double diff_lambda(Backend *on, const AttentionLayer *layer) {
+    const Difference *difference = layer->state;
+    return exp(read_dot(on, difference->q1->value, difference->k1->value)) -
+           exp(read_dot(on, difference->q2->value, difference->k2->value)) + difference->lambda_init;
+}
+
+const AttentionKind diff_attention = {
+    .name = "diff",
+    .state_bytes = sizeof(Difference),
+    .check = diff_check,
+    .declare = diff_declare,
+    .plan = diff_plan,
+    .forward = diff_forward,
+    .backward = diff_backward,
+    .lambda = diff_lambda,
+};

@@ -1,0 +1,209 @@
+// The contract between the model and a backend: the tensors, the layers, and the table of operations.
+//
+// Shapes are written with B rows of T tokens, N = B * T, C channels, H heads of size d = C / H, and V token
+// ids. Outputs come first in every argument list. A backward operation adds to the gradients of its
+// parameters and overwrites the gradient of its input, unless it says otherwise.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "lib/error.h"
+
+// ---- Tensors ----------------------------------------------------------------------------------------------
+
+typedef enum { FP32, BF16 } Precision;
+
+// A dense row-major matrix in the backend's memory. With no data it stands for "none".
+// An activation is planned for the largest batch; an operation uses the rows of the loaded one.
+typedef struct {
+    void *data;
+    int64_t rows, cols;
+    Precision precision;
+} Tensor;
+
+static inline int64_t element_bytes(Precision precision) { return precision == BF16 ? 2 : 4; }
+
+typedef struct {
+    char name[64];           // as in a checkpoint
+    int rank;                // 2 for a matrix; 1 for a vector, which has one row
+    int64_t rows, cols;      // a linear layer's matrix is (in, out)
+    int64_t stored_rows;     // at least `rows`; the rest stay zero, and let a GPU work on aligned sizes
+    double mean, deviation;  // of the starting values
+    bool decays;
+    int64_t offset;                      // in elements, within each of the model's flat buffers
+    Tensor value, grad;                  // fp32
+    Tensor first_moment, second_moment;  // fp32, for AdamW
+    Tensor working;                      // `value` in the backend's precision; in fp32, the same memory
+} Parameter;
+
+// One micro-batch, in host memory.
+typedef struct {
+    int rows, length;          // B and T
+    int32_t *inputs;           // (B, T)
+    int32_t *targets;          // (B, T)
+    int32_t *document_starts;  // (B, T): where in its row each token's document begins
+} Batch;
+
+static inline int64_t batch_tokens(const Batch *batch) { return (int64_t)batch->rows * batch->length; }
+
+// ---- Layers -----------------------------------------------------------------------------------------------
+// A bias may be NULL. Each bias belongs to the operation that reads its gradient anyway, which for three of a
+// block's four linear layers is the operation after the matrix product.
+
+// sum = stream + branch + branch_bias, and out = LayerNorm(sum).
+typedef struct {
+    Parameter *gain, *bias;  // (C)
+    Parameter *branch_bias;  // (C): the bias of the linear layer that made the branch
+    float epsilon;
+    Tensor sum, out;  // (N, C)
+} Norm;
+
+// before = in * weight + bias, and out = GELU(before).
+typedef struct {
+    Parameter *bias;     // (4C)
+    Tensor before, out;  // (N, 4C)
+} Gelu;
+
+// Which rotary position the two slots of a paired token take.
+typedef enum { STAGGER_SLOT, STAGGER_HEAD_PARITY, STAGGER_NONE } Stagger;
+
+// One layer's attention. It runs over slots: a slot is a token, or in a paired layer half of one.
+typedef struct {
+    int heads, head_size;  // H and d
+    int maps;              // how many neighbouring heads' softmax maps make one output head: 1 or 2
+    bool paired;           // a row is 2T slots of C / 2 channels
+    int window;            // a query sees itself and this many slots before it; 0 is no limit
+    bool document_mask;
+    float scale;  // of the scores
+
+    bool qk_norm;
+    int rotary_size;  // r: the first r dimensions of a head rotate
+    Stagger stagger;
+    Tensor rotations;    // (slots, r) fp32: the cosine and sine for each pair of dimensions
+    Tensor inverse_rms;  // (N, 2H) fp32: what QK norm multiplied each query and key head by
+
+    Tensor qkv;       // (N, 3C)
+    Tensor log_sums;  // (N, H) fp32, in the backend's own order: the log of each softmax's denominator
+    Tensor out;       // (N, C)
+} Attention;
+
+typedef enum { SUBLN_RMS, SUBLN_RMS_PLAIN, SUBLN_LAYER, SUBLN_NONE } Subln;
+
+#define QK_NORM_EPSILON 1e-6f
+#define SUBLN_EPSILON 1e-5f
+
+// What differential attention adds: out = (1 - lambda_init) * subln((A1 - lambda * A2) * V), with
+// lambda = exp(q1 . k1) - exp(q2 . k2) + lambda_init.
+typedef struct {
+    Parameter *q1, *k1, *q2, *k2;  // (d)
+    float lambda_init;
+    Subln subln;
+    Parameter *gain, *bias;  // (2d), or NULL where the form of subln has none
+    Tensor mixed;            // (N, C): the output before subln
+    Tensor second;           // (N, C): A2 * V, if the backend keeps it
+} Difference;
+
+// The numbers of one AdamW step for one tensor.
+typedef struct {
+    float gradient_scale;  // from clipping
+    float learning_rate, weight_decay;
+    float beta1, beta2, epsilon;
+    float correction1, correction2;  // 1 - beta^t, which undoes the moments' start at zero
+} AdamW;
+
+// ---- The table of operations ------------------------------------------------------------------------------
+
+// The largest sizes that one layer's operations will meet.
+typedef struct {
+    int rows, length, channels, vocab;  // B, T, C, V
+    const Attention *attention;
+} Workload;
+
+typedef struct {
+    double loss;          // summed over tokens
+    double squared_norm;  // of the gradient
+} Totals;
+
+typedef struct Backend Backend;
+struct Backend {
+    Precision precision;    // of activations and working weights
+    bool keeps_second_map;  // its differential attention needs Difference.second
+    char device[256];       // for the banner and run.json, once opened
+    double peak_flops;      // a second, where known; else 0
+    Batch batch;            // the loaded batch, which every operation works on
+    Tensor workspace;       // scratch for any one operation, of workspace_bytes
+
+    // Until `open`, a backend can plan but has touched no device. `destroy` frees all that it allocated.
+    bool (*open)(Backend *on, Error *error);
+    void (*destroy)(Backend *on);
+    int64_t (*workspace_bytes)(const Backend *on, const Workload *workload);
+    int64_t (*free_bytes)(Backend *on);
+    void *(*allocate)(Backend *on, int64_t bytes);  // aligned to 256 bytes; NULL when out of memory
+    const char *(*attention_path)(const Backend *on, const Attention *attention);  // for the banner
+
+    // Whole tensors, to and from floats in host memory.
+    void (*write)(Backend *on, Tensor to, const float *from);
+    void (*read)(Backend *on, float *to, Tensor from);
+    void (*zero)(Backend *on, Tensor tensor);
+    // The batch must not change until the last operation on it has been called.
+    void (*load_batch)(Backend *on, const Batch *batch);
+
+    // out (N, C) = wte[token] + wpe[position]; wpe may be NULL.
+    void (*embed_forward)(Backend *on, Tensor out, const Parameter *wte, const Parameter *wpe);
+    void (*embed_backward)(Backend *on, Parameter *wte, Parameter *wpe, Tensor d_out);
+
+    // With no branch, `stream` must be norm->sum itself, and only norm->out is written.
+    void (*norm_forward)(Backend *on, Norm *norm, Tensor stream, Tensor branch);
+    // Adds the norm's share to d_stream, which is then the gradient of both the stream and the branch.
+    void (*norm_backward)(Backend *on, Tensor d_stream, Norm *norm, Tensor d_out);
+
+    // out = in * weight + bias.
+    void (*linear_forward)(Backend *on, Tensor out, Tensor in, const Parameter *weight,
+                           const Parameter *bias);
+    void (*linear_backward)(Backend *on, Tensor d_in, Parameter *weight, Parameter *bias, Tensor d_out,
+                            Tensor in);
+
+    void (*linear_gelu_forward)(Backend *on, Gelu *gelu, Tensor in, const Parameter *weight);
+    void (*gelu_recompute)(Backend *on, Gelu *gelu);  // gelu->out again, from gelu->before
+    // Back through the linear layer that follows the GELU, and then through the GELU.
+    void (*gelu_linear_backward)(Backend *on, Tensor d_before, Gelu *gelu, Parameter *weight, Tensor d_out);
+
+    // QK norm and rotation, in place on q and k; and in place on their gradients.
+    void (*prepare_forward)(Backend *on, Attention *attention);
+    void (*prepare_backward)(Backend *on, Tensor d_qkv, const Attention *attention);
+
+    void (*attend_forward)(Backend *on, Attention *attention);
+    void (*attend_backward)(Backend *on, Tensor d_qkv, const Attention *attention, Tensor d_out);
+
+    void (*diff_forward)(Backend *on, Attention *attention, Difference *difference);
+    // May overwrite d_out.
+    void (*diff_backward)(Backend *on, Tensor d_qkv, const Attention *attention, Difference *difference,
+                          Tensor d_out);
+
+    // Adds the cross-entropy of in * wte^T to the running loss, a chunk of rows at a time. Given a d_in, it
+    // also does the backward pass of loss_scale times that loss, while each chunk's logits exist.
+    void (*classify)(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float loss_scale);
+    // The logits (count, V) of `count` tokens from `first` on, in host memory.
+    void (*logits)(Backend *on, float *out, const Parameter *wte, Tensor in, int64_t first, int64_t count);
+
+    // Waits for all work, returns the running loss and resets it, and measures `gradients` if there are any.
+    // An operation cannot fail by itself: a backend keeps its first fault and reports it here.
+    bool (*collect)(Backend *on, Totals *totals, Tensor gradients, Error *error);
+    // Updates value and working, and clears the gradient for the next step.
+    void (*adamw)(Backend *on, Parameter *parameter, const AdamW *step);
+};
+
+typedef enum { PRECISION_AUTO, PRECISION_BF16, PRECISION_FP32 } PrecisionChoice;
+
+typedef struct {
+    int threads;    // 0 is one for each usable core
+    int precision;  // a PrecisionChoice
+} BackendOptions;
+
+// These return NULL, with the reason, if the options do not suit the backend.
+Backend *cpu_backend_create(const BackendOptions *options, Error *error);
+
+// The backend that this program was linked with, and the program's name.
+Backend *program_backend_create(const BackendOptions *options, Error *error);
+extern const char *const program_name;

@@ -1,0 +1,27 @@
+#include "lib/batch.h"
+
+#include <stdlib.h>
+
+bool batch_create(Batch *batch, int rows, int length, Error *error) {
+    *batch = (Batch){.rows = rows, .length = length};
+    int64_t tokens = batch_tokens(batch);
+    batch->inputs = calloc(3 * tokens, sizeof(int32_t));
+    if (!batch->inputs) return OUT_OF_MEMORY(error);
+    batch->targets = batch->inputs + tokens;
+    batch->document_starts = batch->targets + tokens;
+    return true;
+}
+
+void batch_free(Batch *batch) {
+    free(batch->inputs);
+    *batch = (Batch){0};
+}
+
+void batch_find_documents(Batch *batch, int32_t eos_token) {
+    int32_t start = 0;
+    for (int64_t n = 0; n < batch_tokens(batch); n++) {
+        int32_t t = (int32_t)(n % batch->length);
+        if (t == 0 || batch->inputs[n] == eos_token) start = t;
+        batch->document_starts[n] = start;
+    }
+}

@@ -1,0 +1,45 @@
+// A command line, read against tables of fields.
+#pragma once
+
+#include <stdio.h>
+
+#include "lib/field.h"
+
+typedef struct {
+    const char *title;
+    const Field *fields;  // ends with a row that has no help text
+    size_t offset;        // of the struct that the fields describe, within the settings
+} FieldGroup;
+
+// The options that a command has: those of its groups that `offers` accepts.
+typedef struct {
+    const char *command;                                          // as typed, for messages
+    const FieldGroup *groups;                                     // ends with a group that has no title
+    bool (*offers)(const FieldGroup *group, const Field *field);  // NULL accepts all
+} Syntax;
+
+typedef struct {
+    const FieldGroup *group;
+    const Field *field;
+    const char *value;
+    char label[48];  // the option as it was typed
+} Argument;
+
+typedef struct {
+    Argument *items;
+    int count;
+} Arguments;
+
+// Matches each word to its option, without yet reading the values. Free the result even after a failure.
+bool arguments_parse(Arguments *arguments, const Syntax *syntax, int count, char **words, Error *error);
+void arguments_free(Arguments *arguments);
+
+// The value last given for an option, or NULL.
+const char *arguments_value(const Arguments *arguments, const char *name);
+
+// Sets the options in the order given, so a later one wins. `layers` points at the count of layers within the
+// settings, which per-layer options are checked against once it is final.
+bool arguments_apply(const Arguments *arguments, void *settings, const int *layers, Error *error);
+
+// Lists the options with their values in `defaults`.
+void syntax_print(const Syntax *syntax, const void *defaults);

@@ -1,0 +1,43 @@
+#include "lib/cli/commands.h"
+
+#include <math.h>
+
+bool command_help(const Options *options) {
+    options_print_help(options->command);
+    return true;
+}
+
+bool command_version(void) {
+    printf("%s, commit %s\n", program_name, build_commit);
+    return true;
+}
+
+void write_model_costs(JsonWriter *json, const Job *job) {
+    json_write_int(json, "parameters", parameters_total(&job->model.parameters));
+    json_write_int(json, "flops_per_token", llround(model_flops_per_token(&job->model)));
+    json_write_int(json, "memory_bytes", llround(fmin(job->memory_bytes, 9e18)));
+}
+
+bool command_dry_run(const Job *job) {
+    JsonWriter json = {.file = stdout};
+    json_begin_object(&json, NULL);
+    write_model_costs(&json, job);
+    json_end_object(&json);
+    return true;
+}
+
+bool command_eval(Job *job, Error *error) {
+    double loss = 0;
+    if (!model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error)) return false;
+    if (!isfinite(loss)) {
+        error_set(error, STATUS_DIVERGED, "%s: the model's loss is %g, so its run had diverged.",
+                  job->options.init, loss);
+        return false;
+    }
+    JsonWriter json = {.file = stdout};
+    json_begin_object(&json, NULL);
+    json_write_double(&json, "val_loss", loss);
+    json_write_int(&json, "tokens", job->val_windows * job->val.length);
+    json_end_object(&json);
+    return true;
+}

@@ -1,0 +1,22 @@
+// What the program does besides training. Each prints its result on standard output.
+#pragma once
+
+#include "lib/cli/run.h"
+
+extern const char *const build_commit;
+
+// commands.c
+bool command_help(const Options *options);
+bool command_version(void);
+bool command_dry_run(const Job *job);
+bool command_eval(Job *job, Error *error);
+// The members that --dry-run and run.json share.
+void write_model_costs(JsonWriter *json, const Job *job);
+
+// sample.c
+bool command_sample(Job *job, Error *error);
+// A sample in the middle of a run, if the model has a tokenizer.
+bool show_sample(Job *job, Run *run, Error *error);
+// Draws an id from the first `count` logits, given a uniform number in (0, 1).
+bool draw_token(int32_t *token, const float *logits, int count, const Sampling *sampling, double uniform,
+                Error *error);

@@ -1,0 +1,209 @@
+#include "lib/cli/job.h"
+
+#include <inttypes.h>
+
+#include "lib/batch.h"
+#include "lib/cli/progress.h"
+#include "lib/io/checkpoint.h"
+#include "lib/numbers.h"
+
+// ---- The vocabulary and the context -----------------------------------------------------------------------
+
+static bool open_data(Job *job, Error *error) {
+    const Options *options = &job->options;
+    if (options->command == COMMAND_TRAIN && !options->train && !options->dry_run)
+        return BAD_INPUT(
+            error, "there is nothing to train on. Give --train a text file or token shards, or see --help.");
+    if (options->command == COMMAND_EVAL && !options->val && !options->dry_run)
+        return BAD_INPUT(error, "eval needs data. Give --val a text file or token shards.");
+    return (!options->train || corpus_open(&job->train_corpus, options->train, error)) &&
+           (!options->val || corpus_open(&job->val_corpus, options->val, error));
+}
+
+// A new model takes the bytes tokenizer's vocabulary for text, and GPT-2's for token files and presets.
+static void choose_new_vocabulary(Options *options, bool has_text) {
+    ModelConfig *model = &options->model;
+    bool unspecified = !options->train && !options->preset && !options->vocab_given;
+    if (!options->tokenizer_given && (has_text || unspecified)) model->tokenizer = TOKENIZER_BYTES;
+    bool bytes = model->tokenizer == TOKENIZER_BYTES;
+    if (bytes && !options->vocab_given) model->vocab = BYTES_VOCAB;
+    if (!options->eos_token_given)
+        model->eos_token = bytes ? BYTES_EOS_TOKEN : (int)min64(GPT2_EOS_TOKEN, model->vocab - 1);
+}
+
+static bool settle_vocabulary(Job *job, Error *error) {
+    Options *options = &job->options;
+    ModelConfig *model = &options->model;
+    bool has_text =
+        job->train_corpus.has_text || job->val_corpus.has_text || options->command == COMMAND_SAMPLE;
+    if (!options->init) choose_new_vocabulary(options, has_text);
+    // A stored model that names no tokenizer, but has exactly the bytes tokenizer's ids, can only mean that
+    // one.
+    if (has_text && !options->tokenizer_given && model->vocab == BYTES_VOCAB &&
+        model->eos_token == BYTES_EOS_TOKEN)
+        model->tokenizer = TOKENIZER_BYTES;
+    if (has_text && model->tokenizer == TOKENIZER_NONE)
+        return BAD_INPUT(error, "text needs a tokenizer, and this model has none. Use token shards, or "
+                                "--tokenizer bytes if its ids are bytes.");
+    if (model->tokenizer == TOKENIZER_BYTES && model->vocab < BYTES_VOCAB)
+        return BAD_INPUT(error, "the bytes tokenizer has %d ids, but the model's --vocab is %d.", BYTES_VOCAB,
+                         model->vocab);
+    if (options->eos_token_given && model->eos_token >= model->vocab)
+        return BAD_INPUT(error, "--eos-token is %d, but the vocabulary's ids are 0 to %d.", model->eos_token,
+                         model->vocab - 1);
+    return true;
+}
+
+static bool settle_context(Options *options, Error *error) {
+    ModelConfig *model = &options->model;
+    bool learned = model->position == POSITION_LEARNED;
+    if (learned && options->init)
+        return options->context <= model->positions ||
+               BAD_INPUT(error,
+                         "--context is %d, but %s has learned only %d positions. Use that many or fewer.",
+                         options->context, options->init, model->positions);
+    // A preset keeps GPT-2's 1,024 learned positions under a shorter context, as llm.c does.
+    model->positions =
+        learned && options->preset ? (int)max64(model->positions, options->context) : options->context;
+    return true;
+}
+
+// ---- Windows and steps ------------------------------------------------------------------------------------
+
+static Loader loader_over(const Options *options, const Corpus *corpus, int64_t first, int64_t end) {
+    return (Loader){.corpus = corpus,
+                    .first = first,
+                    .count = end - first,
+                    .length = options->context,
+                    .vocab = options->model.vocab,
+                    .eos_token = options->model.eos_token,
+                    .seed = options->seed};
+}
+
+static bool split_data(Job *job, Error *error) {
+    Options *options = &job->options;
+    int64_t tokens = job->train_corpus.tokens;
+    int64_t split = options->val ? tokens : (int64_t)((double)tokens * (1 - options->val_fraction));
+    job->train = loader_over(options, &job->train_corpus, 0, split);
+    job->train.shuffled = !options->overfit;
+    job->val = options->val ? loader_over(options, &job->val_corpus, 0, job->val_corpus.tokens)
+                            : loader_over(options, &job->train_corpus, split, tokens);
+    if (options->train && loader_windows(&job->train) < options->batch)
+        return BAD_INPUT(error,
+                         "%s: it gives %s tokens to train on, but one batch needs %s. Use more data, or a "
+                         "smaller --batch or --context.",
+                         options->train, with_commas(split).text,
+                         with_commas((int64_t)options->batch * options->context + 1).text);
+    bool validating = options->val || (options->train && options->val_fraction > 0);
+    if (validating && loader_windows(&job->val) == 0)
+        return BAD_INPUT(error,
+                         "%s: it gives %s tokens to validate on, but one window needs %d. Use more data%s, "
+                         "or a smaller --context.",
+                         options->val ? options->val : options->train, with_commas(job->val.count).text,
+                         options->context + 1, options->val ? "" : ", a larger --val-fraction");
+    return true;
+}
+
+static bool settle_steps(Job *job, Error *error) {
+    Options *options = &job->options;
+    int64_t batch_tokens = (int64_t)options->batch * options->context;
+    if (batch_tokens > INT32_MAX)
+        return BAD_INPUT(error,
+                         "--batch times --context is %s tokens, and the most is 2^31 - 1. Lower --batch, and "
+                         "use --tokens-per-step.",
+                         with_commas(batch_tokens).text);
+    if (options->tokens_per_step == AUTOMATIC) options->tokens_per_step = batch_tokens;
+    if (options->tokens_per_step == 0 || options->tokens_per_step % batch_tokens != 0)
+        return BAD_INPUT(error,
+                         "--tokens-per-step is %" PRId64
+                         ", which is no multiple of --batch %d times --context %d. Use %" PRId64
+                         ", or another --batch.",
+                         options->tokens_per_step, options->batch, options->context,
+                         round_up(max64(1, options->tokens_per_step), batch_tokens));
+    if (options->steps == AUTOMATIC)
+        options->steps = max64(1, loader_windows(&job->train) * options->context / options->tokens_per_step);
+    if (options->sample_every == AUTOMATIC) options->sample_every = options->steps;
+    if (options->val_batches) options->val_tokens = max64(0, options->val_batches) * batch_tokens;
+    job->val_windows = loader_windows(&job->val);
+    if (options->val_tokens)
+        job->val_windows = min64(job->val_windows, max64(1, options->val_tokens / options->context));
+    return true;
+}
+
+static bool check_combinations(const Options *options, Error *error) {
+    if (options->resume && options->overwrite)
+        return BAD_INPUT(error,
+                         "--resume keeps the run in --out and --overwrite replaces it. Give one of them.");
+    if (options->resume && !options->out)
+        return BAD_INPUT(error, "--resume needs --out, the folder of the run to go on with.");
+    if (options->zero_attention_proj && options->init)
+        return BAD_INPUT(error, "--zero-attention-proj is a way to start a new model, but --init loads a "
+                                "stored one. Give one of them.");
+    return true;
+}
+
+bool job_plan(Job *job, Error *error) {
+    Options *options = &job->options;
+    if (!check_combinations(options, error) || !open_data(job, error) || !settle_vocabulary(job, error) ||
+        !settle_context(options, error) || !config_check(&options->model, error) || !split_data(job, error) ||
+        !settle_steps(job, error))
+        return false;
+    job->on = program_backend_create(&options->machine, error);
+    if (!job->on) return false;
+    options->machine.precision = job->on->precision == BF16 ? PRECISION_BF16 : PRECISION_FP32;
+    ModelUse use = {options->command == COMMAND_SAMPLE ? 1 : options->batch, options->context,
+                    options->command == COMMAND_TRAIN, options->recompute};
+    if (!model_create(&job->model, &options->model, use, job->on, error)) return false;
+    job->memory_bytes = model_memory_bytes(&job->model, use.rows);
+    return true;
+}
+
+// ---- Starting ---------------------------------------------------------------------------------------------
+
+static int largest_batch_within(Model *model, double bytes) {
+    int fits = 0, too_many = model->use.rows;
+    while (too_many - fits > 1) {
+        int rows = (fits + too_many) / 2;
+        *(model_memory_bytes(model, rows) <= bytes ? &fits : &too_many) = rows;
+    }
+    return fits;
+}
+
+static bool check_memory(Job *job, Error *error) {
+    double available = (double)job->on->free_bytes(job->on);
+    if (job->memory_bytes <= available) return true;
+    char advice[160] = "Even --batch 1 does not fit: use a smaller model or --context, or --recompute 2.";
+    int rows = largest_batch_within(&job->model, available);
+    if (rows > 0)
+        snprintf(advice, sizeof advice, "The largest --batch that fits is %d%s.", rows,
+                 job->model.use.training ? "; --tokens-per-step keeps a step's size" : "");
+    return BAD_INPUT(error, "the model needs %s of memory, but %s is free. %s",
+                     as_bytes(job->memory_bytes).text, as_bytes(available).text, advice);
+}
+
+static bool give_weights(Job *job, Error *error) {
+    const Options *options = &job->options;
+    Model *model = &job->model;
+    if (options->init) return checkpoint_read(&model->parameters, job->on, options->init, WEIGHTS, error);
+    for (int layer = 0; options->zero_attention_proj && layer < model->config.layers; layer++)
+        model->blocks[layer].attention_proj->deviation = 0;
+    return parameters_initialise(&model->parameters, job->on, options->seed, error);
+}
+
+bool job_start(Job *job, Error *error) {
+    int vocab = job->options.model.vocab;
+    uint64_t unused = 0;
+    return corpus_fingerprint(&job->train_corpus, &job->fingerprint, vocab, error) &&
+           corpus_fingerprint(&job->val_corpus, &unused, vocab, error) && job->on->open(job->on, error) &&
+           check_memory(job, error) && model_allocate(&job->model, error) &&
+           batch_create(&job->batch, job->model.use.rows, job->model.use.length, error) &&
+           give_weights(job, error);
+}
+
+void job_free(Job *job) {
+    batch_free(&job->batch);
+    model_free(&job->model);
+    if (job->on) job->on->destroy(job->on);
+    corpus_close(&job->train_corpus);
+    corpus_close(&job->val_corpus);
+}

@@ -1,0 +1,62 @@
+// Every option of the program, and their defaults.
+#pragma once
+
+#include "lib/cli/arguments.h"
+#include "lib/model.h"
+
+typedef enum { COMMAND_TRAIN, COMMAND_EVAL, COMMAND_SAMPLE } Command;
+
+enum { AUTOMATIC = -1 };  // a count that job_plan works out
+
+typedef struct {
+    const char *prompt;
+    int tokens;
+    double temperature, top_p;
+    int top_k;
+} Sampling;
+
+typedef struct {
+    Command command;
+    bool help, version;
+
+    const char *train, *val;
+    double val_fraction;
+
+    const char *preset, *init;
+    int context;
+    ModelConfig model;
+    bool tokenizer_given, vocab_given, eos_token_given;
+
+    int64_t steps, tokens_per_step, seed;
+    int batch;
+    bool overfit;
+
+    Optimiser optimiser;
+    bool zero_attention_proj;
+
+    const char *out;
+    int64_t val_every, val_tokens, val_batches, sample_every, checkpoint_every;
+    int sample_tokens, keep;
+    bool resume, overwrite;
+
+    BackendOptions machine;
+    int recompute;
+    bool dry_run;
+
+    Sampling sampling;
+} Options;
+
+// Reads the command line, and with --init the stored model's settings.
+bool options_parse(Options *options, int argc, char **argv, Error *error);
+
+void options_print_help(Command command);
+
+// The names of a PrecisionChoice, then NULL.
+const char *precision_name(int i);
+
+// Writes every training option as a member of the open object, by its name with underscores.
+void options_write_json(const Options *options, JsonWriter *writer);
+
+// Refuses options that a run which began with `stored` settings and the `stored_model` may not resume with.
+bool options_check_resume(const Options *options, const Json *stored, const ModelConfig *stored_model,
+                          Error *error);

@@ -1,0 +1,142 @@
+#include "lib/cli/progress.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+// ---- Numbers for people -----------------------------------------------------------------------------------
+
+Text with_commas(int64_t number) {
+    char digits[24];
+    Text result = {{0}};
+    int count = snprintf(digits, sizeof digits, "%" PRId64, number);
+    for (int i = 0, at = 0; i < count; i++) {
+        if (i > 0 && (count - i) % 3 == 0) result.text[at++] = ',';
+        result.text[at++] = digits[i];
+    }
+    return result;
+}
+
+Text as_bytes(double bytes) {
+    Text result;
+    bool large = bytes >= 0x1p30;
+    snprintf(result.text, sizeof result.text, large ? "%.2f GiB" : "%.1f MiB",
+             bytes / (large ? 0x1p30 : 0x1p20));
+    return result;
+}
+
+Text as_duration(double seconds) {
+    Text result;
+    int64_t whole = (int64_t)(seconds + 0.5);
+    if (whole < 3600)
+        snprintf(result.text, sizeof result.text, "%dm%02ds", (int)(whole / 60), (int)(whole % 60));
+    else
+        snprintf(result.text, sizeof result.text, "%" PRId64 "h%02dm", whole / 3600, (int)(whole / 60 % 60));
+    return result;
+}
+
+double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+// ---- The banner -------------------------------------------------------------------------------------------
+
+// Prints a variant setting as an option would give it, if it is not plain GPT-2's.
+static void print_setting(const Field *field, const ModelConfig *config) {
+    ModelConfig plain = config_default();
+    bool always = strcmp(field->name, "attention") == 0 || strcmp(field->name, "position") == 0;
+    if (!always && field_equal(field, config, &plain, config->layers)) return;
+    char first[64], value[64];
+    field_format(field, config, 0, first, sizeof first);
+    if (field->type == FIELD_SWITCH) {
+        printf(" --%s%s", strcmp(first, "on") == 0 ? "" : "no-", field->name);
+        return;
+    }
+    printf(" --%s %s", field->name, first);
+    for (int layer = 1; field->flags & PER_LAYER && layer < config->layers; layer++) {
+        field_format(field, config, layer, value, sizeof value);
+        if (strcmp(value, first) != 0) printf(" --%s %s@%d", field->name, value, layer);
+    }
+}
+
+// Each path that some layer's attention takes, once.
+static void print_attention_paths(const Job *job) {
+    const Block *blocks = job->model.blocks;
+    for (int layer = 0; layer < job->model.config.layers; layer++) {
+        const char *path = job->on->attention_path(job->on, &blocks[layer].attention.problem);
+        int first = 0;
+        while (strcmp(path, job->on->attention_path(job->on, &blocks[first].attention.problem)) != 0) first++;
+        if (first == layer) printf("%s%s", layer ? " and " : "", path);
+    }
+}
+
+void print_banner(const Job *job, const char *folder) {
+    const Options *options = &job->options;
+    const ModelConfig *config = &options->model;
+    double epochs = (double)options->steps * (double)options->tokens_per_step / (double)job->train.count;
+    double parameter_bytes = (double)job->model.parameters.elements * (job->on->precision == BF16 ? 18 : 16);
+    double workspace_bytes = (double)job->on->workspace.cols * sizeof(float);
+    printf("model    %d layers, %d heads, %d channels, context %d, vocabulary %s: %s parameters\n",
+           config->layers, config->heads, config->channels, options->context, with_commas(config->vocab).text,
+           with_commas(parameters_total(&job->model.parameters)).text);
+    printf("variant ");
+    for (const Field *field = variant_fields; field->help; field++) print_setting(field, config);
+    printf("\ndata     %s tokens to train on, %s to validate on\n", with_commas(job->train.count).text,
+           with_commas(job->val_windows * options->context).text);
+    printf("steps    %s of %s tokens (%.3g epochs), %d rows at a time\n", with_commas(options->steps).text,
+           with_commas(options->tokens_per_step).text, epochs, options->batch);
+    printf("device   %s; %s; attention by ", job->on->device, job->on->precision == BF16 ? "bf16" : "fp32");
+    print_attention_paths(job);
+    printf("\nmemory   %s: %s of weights and optimiser, %s of activations, %s of workspace\n",
+           as_bytes(job->memory_bytes).text, as_bytes(parameter_bytes).text,
+           as_bytes(job->memory_bytes - parameter_bytes - workspace_bytes).text,
+           as_bytes(workspace_bytes).text);
+    printf("folder   %s\n\n", folder);
+    fflush(stdout);
+}
+
+// ---- The progress line ------------------------------------------------------------------------------------
+
+Progress progress_start(int64_t first_step) {
+    const char *terminal = getenv("TERM");
+    return (Progress){.on_terminal = isatty(STDOUT_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0),
+                      .first_step = first_step,
+                      .began = seconds_now()};
+}
+
+void progress_clear(Progress *progress) {
+    if (progress->line_open) printf("\r\033[K");
+    progress->line_open = false;
+    fflush(stdout);
+}
+
+void progress_step(Progress *progress, const Job *job, int64_t step, const StepResult *result) {
+    double now = seconds_now();
+    int64_t steps = job->options.steps;
+    progress->steps_unshown++;
+    progress->seconds_unshown += result->seconds;
+    if (step < steps && progress->last_shown > 0 &&
+        now - progress->last_shown < (progress->on_terminal ? 0.1 : 2))
+        return;
+
+    double tokens_a_second =
+        (double)(progress->steps_unshown * job->options.tokens_per_step) / progress->seconds_unshown;
+    // By the wall clock, so that validations and checkpoints count too.
+    double left = (now - progress->began) / (double)(step - progress->first_step) * (double)(steps - step);
+    printf("%sstep %" PRId64 "/%" PRId64 "  loss %.4f  lr %.1e  %s tokens/s",
+           progress->on_terminal ? "\r" : "", step, steps, result->loss, result->learning_rate,
+           with_commas((int64_t)tokens_a_second).text);
+    if (job->on->peak_flops > 0)
+        printf("  MFU %.1f%%",
+               100 * tokens_a_second * model_flops_per_token(&job->model) / job->on->peak_flops);
+    printf("  %s left%s", as_duration(left).text, progress->on_terminal ? "\033[K" : "\n");
+    fflush(stdout);
+    progress->line_open = progress->on_terminal;
+    progress->last_shown = now;
+    progress->steps_unshown = 0;
+    progress->seconds_unshown = 0;
+}

@@ -1,0 +1,137 @@
+// Generating text, one token at a time.
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/batch.h"
+#include "lib/cli/commands.h"
+#include "lib/io/utf8.h"
+#include "lib/numbers.h"
+#include "lib/random.h"
+
+// ---- Choosing a token -------------------------------------------------------------------------------------
+
+typedef struct {
+    double weight;  // first its logit
+    int32_t token;
+} Candidate;
+
+static int likeliest_first(const void *left, const void *right) {
+    const Candidate *a = left, *b = right;
+    return a->weight > b->weight ? -1 : a->weight < b->weight ? 1 : a->token - b->token;
+}
+
+// The index at which the running sum of weights reaches `amount`; `sum` gets the sum up to and with it.
+static int reach(const Candidate *candidates, int count, double amount, double *sum) {
+    int i = 0;
+    *sum = candidates[0].weight;
+    while (*sum < amount && i + 1 < count) *sum += candidates[++i].weight;
+    return i;
+}
+
+bool draw_token(int32_t *token, const float *logits, int count, const Sampling *sampling, double uniform,
+                Error *error) {
+    Candidate *candidates = calloc(count, sizeof *candidates);
+    if (!candidates) return OUT_OF_MEMORY(error);
+    for (int i = 0; i < count; i++) candidates[i] = (Candidate){isfinite(logits[i]) ? logits[i] : -1e30, i};
+    qsort(candidates, count, sizeof *candidates, likeliest_first);
+    if (sampling->top_k) count = (int)min64(count, sampling->top_k);
+    int chosen = 0;
+    if (sampling->temperature > 0) {
+        double largest = candidates[0].weight, total = 0;
+        for (int i = 0; i < count; i++)
+            total += candidates[i].weight = exp((candidates[i].weight - largest) / sampling->temperature);
+        count = 1 + reach(candidates, count, sampling->top_p * total, &total);
+        chosen = reach(candidates, count, uniform * total, &total);
+    }
+    *token = candidates[chosen].token;
+    free(candidates);
+    return true;
+}
+
+// ---- Printing ---------------------------------------------------------------------------------------------
+
+// Bytes wait here until they make a whole character.
+typedef struct {
+    char bytes[4];
+    int count;
+} Pending;
+
+// A young model emits anything, so broken UTF-8 and control codes, which could upset a terminal, become
+// U+FFFD.
+static void print_byte(Pending *pending, char byte) {
+    pending->bytes[pending->count++] = byte;
+    for (int length;
+         pending->count && (length = utf8_length(pending->bytes, pending->count)) != UTF8_INCOMPLETE;) {
+        unsigned char first = pending->bytes[0];
+        bool control = (first < ' ' && first != '\n' && first != '\t') || first == 0x7f;
+        if (length == UTF8_INVALID || control)
+            fputs(UTF8_REPLACEMENT, stdout);
+        else
+            fwrite(pending->bytes, 1, length, stdout);
+        int used = length == UTF8_INVALID ? 1 : length;
+        memmove(pending->bytes, pending->bytes + used, pending->count -= used);
+    }
+    fflush(stdout);
+}
+
+// ---- Generating -------------------------------------------------------------------------------------------
+
+// Adds a token to the batch's one row. Once that is full, the oldest token drops out.
+static void append(Batch *batch, int32_t token, int capacity) {
+    if (batch->length < capacity)
+        batch->length++;
+    else
+        for (int t = 1; t < capacity; t++) batch->inputs[t - 1] = batch->inputs[t];
+    batch->inputs[batch->length - 1] = token;
+}
+
+static bool next_logits(Job *job, float *logits, Error *error) {
+    Model *model = &job->model;
+    Totals unused;
+    batch_find_documents(&job->batch, model->config.eos_token);
+    model_forward(model, &job->batch);
+    job->on->logits(job->on, logits, model->wte, model->ln_f.out, job->batch.length - 1, 1);
+    return job->on->collect(job->on, &unused, (Tensor){0}, error);
+}
+
+// Prints the prompt and its continuation. As in training, the text follows the token that starts a document.
+static bool generate(Job *job, const Sampling *sampling, uint64_t stream, Error *error) {
+    float *logits = malloc(job->model.config.vocab * sizeof(float));
+    if (!logits) return OUT_OF_MEMORY(error);
+    int capacity = job->model.use.length;
+    Pending pending = {0};
+    job->batch.rows = 1;
+    job->batch.length = 0;
+    append(&job->batch, BYTES_EOS_TOKEN, capacity);
+    for (const char *c = sampling->prompt; *c; c++) {
+        append(&job->batch, (unsigned char)*c, capacity);
+        print_byte(&pending, *c);
+    }
+    bool ok = true;
+    for (int i = 0; i < sampling->tokens && !run_should_stop(); i++) {
+        int32_t token = 0;
+        ok = next_logits(job, logits, error) &&
+             draw_token(&token, logits, BYTES_VOCAB, sampling, random_uniform(stream, i), error);
+        if (!ok) break;
+        append(&job->batch, token, capacity);
+        print_byte(&pending, token == BYTES_EOS_TOKEN ? '\n' : (char)token);
+    }
+    print_byte(&pending, '\n');
+    free(logits);
+    return ok;
+}
+
+bool command_sample(Job *job, Error *error) {
+    return generate(job, &job->options.sampling, random_stream(job->options.seed, "sample"), error);
+}
+
+bool show_sample(Job *job, Run *run, Error *error) {
+    Sampling sampling = {.prompt = "", .tokens = job->options.sample_tokens, .temperature = 0.8, .top_p = 1};
+    if (job->model.config.tokenizer == TOKENIZER_NONE || sampling.tokens == 0) return true;
+    progress_clear(&run->progress);
+    printf("\nsample at step %" PRId64 ":\n", run->step);
+    return generate(job, &sampling, random_bits(random_stream(job->options.seed, "sample"), run->step),
+                    error);
+}

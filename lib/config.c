@@ -1,0 +1,207 @@
+#include "lib/config.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "lib/attention/attention.h"
+#include "lib/numbers.h"
+
+// ---- The settings -----------------------------------------------------------------------------------------
+
+// Each list is in the order of its enum.
+static const char *position_name(int i) { return (const char *[]){"learned", "rope", "none", NULL}[i]; }
+static const char *subln_name(int i) {
+    return (const char *[]){"rms", "rms-plain", "layer", "none", NULL}[i];
+}
+static const char *stagger_name(int i) { return (const char *[]){"slot", "head-parity", "none", NULL}[i]; }
+static const char *tokenizer_name(int i) { return (const char *[]){"none", "bytes", NULL}[i]; }
+static const char *softmax_name(int i) { return (const char *[]){"standard", NULL}[i]; }
+static const char *key_offset_name(int i) { return (const char *[]){"none", NULL}[i]; }
+
+#define AT(member) .offset = offsetof(ModelConfig, member)
+
+const Field size_fields[] = {
+    {"layers", "transformer blocks", FIELD_INT, AT(layers), 1, MAX_LAYERS, .key = "n_layer"},
+    {"heads", "attention heads in a layer", FIELD_INT, AT(heads), 1, 1024, .key = "n_head"},
+    {"channels", "width of the residual stream", FIELD_INT, AT(channels), 1, 65536, .key = "n_embd"},
+    {"vocab", "token ids; by default the tokenizer's", FIELD_INT, AT(vocab), 2, 1 << 24, DERIVED,
+     .key = "vocab_size"},
+    {"eos-token", "the id that starts a document; by default the tokenizer's", FIELD_INT, AT(eos_token), 0,
+     1 << 24, DERIVED, .key = "eos_token_id"},
+    {"tokenizer", "how text becomes ids, by default bytes", FIELD_CHOICE, AT(tokenizer), .flags = DERIVED,
+     .key = "attnc_tokenizer", .choice = tokenizer_name},
+    {NULL, "the trained context", FIELD_INT, AT(positions), 1, MAX_CONTEXT, .key = "n_positions"},
+    {NULL, "LayerNorm's epsilon", FIELD_REAL, AT(norm_epsilon), 0, 1, ABOVE_MIN, .key = "layer_norm_epsilon"},
+    {0},
+};
+
+const Field variant_fields[] = {
+    {"attention", "the kind", FIELD_CHOICE, AT(attention), .flags = PER_LAYER, .key = "attention",
+     .choice = attention_kind_name},
+    {"window", "slots that a query sees before itself; 0 is all", FIELD_INT, AT(window), 0, 2 * MAX_CONTEXT,
+     PER_LAYER, .key = "window"},
+    {"key-offset", "key dimensions taken from the previous token", FIELD_CHOICE, AT(key_offset),
+     .flags = PER_LAYER, .key = "key_offset", .choice = key_offset_name},
+    {"position", "how tokens know their place", FIELD_CHOICE, AT(position), .key = "position",
+     .choice = position_name},
+    {"rope-base", "base of the rotary frequencies", FIELD_REAL, AT(rope_base), 1, 1e12, .key = "rope_base"},
+    {"rope-fraction", "share of a head that rotates", FIELD_REAL, AT(rope_fraction), 0, 1,
+     .key = "rope_fraction"},
+    {"qk-norm", "RMS-normalise each query and key head", FIELD_SWITCH, AT(qk_norm), .key = "qk_norm"},
+    {"attention-scale", "scale of the scores; null is 1/sqrt(head size)", FIELD_REAL, AT(attention_scale), 0,
+     1e4, NULLABLE | ABOVE_MIN, .key = "attention_scale"},
+    {"softmax", "the softmax over keys", FIELD_CHOICE, AT(softmax), .key = "softmax", .choice = softmax_name},
+    {"subln", "a differential head's norm", FIELD_CHOICE, AT(subln), .key = "subln", .choice = subln_name},
+    {"lambda-init", "where lambda starts; null grows with depth", FIELD_REAL, AT(lambda_init), -100, 100,
+     NULLABLE, .key = "lambda_init"},
+    {"paired-stagger", "rotary positions in a paired layer", FIELD_CHOICE, AT(paired_stagger),
+     .key = "paired_stagger", .choice = stagger_name},
+    {"document-mask", "no attention across documents", FIELD_SWITCH, AT(document_mask),
+     .key = "document_mask"},
+    {"bias", "biases in the linear layers and norms", FIELD_SWITCH, AT(bias), .key = "bias"},
+    {0},
+};
+
+ModelConfig config_default(void) {
+    return (ModelConfig){.layers = 12,
+                         .heads = 12,
+                         .channels = 768,
+                         .vocab = GPT2_VOCAB,
+                         .positions = 1024,
+                         .eos_token = GPT2_EOS_TOKEN,
+                         .norm_epsilon = 1e-5,
+                         .rope_base = 10000,
+                         .rope_fraction = 1,
+                         .attention_scale = NAN,
+                         .lambda_init = NAN,
+                         .bias = true};
+}
+
+bool config_preset(ModelConfig *config, const char *name) {
+    static const struct {
+        const char *name;
+        int layers, channels, heads;
+    } presets[] = {{"d6", 6, 384, 6},     {"d12", 12, 768, 12},  {"d24", 24, 1024, 16},
+                   {"d36", 36, 1280, 20}, {"d48", 48, 1600, 25}, {"d60", 60, 1920, 30},
+                   {"d72", 72, 2880, 30}, {"d84", 84, 3456, 36}};
+    if (strncmp(name, "gpt2:", 5) == 0) name += 5;
+    for (int i = 0; i < COUNT_OF(presets); i++) {
+        if (strcmp(name, presets[i].name) != 0) continue;
+        config->layers = presets[i].layers;
+        config->channels = presets[i].channels;
+        config->heads = presets[i].heads;
+        return true;
+    }
+    return false;
+}
+
+// ---- What must fit together -------------------------------------------------------------------------------
+
+int config_rotary_size(const ModelConfig *config) {
+    return config->position == POSITION_ROPE ? (int)lround(config->rope_fraction * config_head_size(config))
+                                             : 0;
+}
+
+// Writes the head counts on either side of the present one that divide the channels and suit the group.
+static void suggest_heads(const ModelConfig *config, int group, char *out, size_t size) {
+    int below = 0, above = 0;
+    for (int heads = group; heads <= config->channels && !above; heads += group)
+        if (config->channels % heads == 0) *(heads < config->heads ? &below : &above) = heads;
+    if (below && above)
+        snprintf(out, size, "Use %d or %d", below, above);
+    else if (below || above)
+        snprintf(out, size, "Use %d", below + above);
+    else
+        snprintf(out, size, "Make both multiples of %d", group);
+}
+
+bool config_require_head_groups(const ModelConfig *config, int group, const char *kind, const char *purpose,
+                                Error *error) {
+    if (config->heads % group == 0) return true;
+    char advice[64];
+    suggest_heads(config, group, advice, sizeof advice);
+    return BAD_INPUT(error, "--attention %s %s, but --heads is %d. %s (--channels is %d).", kind, purpose,
+                     config->heads, advice, config->channels);
+}
+
+static bool check_rotary_size(const ModelConfig *config, Error *error) {
+    double exact = config->rope_fraction * config_head_size(config);
+    int size = config_rotary_size(config);
+    if (config->position != POSITION_ROPE || (fabs(exact - size) < 1e-6 && size % 2 == 0)) return true;
+    return BAD_INPUT(
+        error,
+        "--position rope turns dimensions in pairs, but --rope-fraction %g of a head of %d is %g. "
+        "Choose a fraction or a head size that gives an even whole number.",
+        config->rope_fraction, config_head_size(config), exact);
+}
+
+bool config_check(const ModelConfig *config, Error *error) {
+    for (int layer = 0; layer < config->layers; layer++) {
+        const AttentionKind *kind = attention_kind(config->attention[layer]);
+        if (kind->check && !kind->check(config, error)) return false;
+    }
+    if (config->channels % config->heads != 0) {
+        char advice[64];
+        suggest_heads(config, 1, advice, sizeof advice);
+        return BAD_INPUT(error, "--heads is %d, which does not divide --channels %d. %s.", config->heads,
+                         config->channels, advice);
+    }
+    return check_rotary_size(config, error);
+}
+
+// ---- config.json ------------------------------------------------------------------------------------------
+
+// Hugging Face keys that change what a GPT-2 computes, with the values that mean what is computed here.
+static bool check_foreign_keys(const Json *json, Error *error) {
+    static const char *const allowed[][4] = {
+        {"model_type", "gpt2", "attnc"},
+        {"activation_function", "gelu_new", "gelu_pytorch_tanh", "gelu_fast"},
+        {"scale_attn_weights", "true"},
+        {"scale_attn_by_inverse_layer_idx", "false"},
+        {"tie_word_embeddings", "true"},
+        {"add_cross_attention", "false"},
+    };
+    for (int i = 0; i < COUNT_OF(allowed); i++) {
+        const Json *value = json_member(json, allowed[i][0]);
+        bool fine = !value;
+        for (int j = 1; j < 4 && allowed[i][j]; j++) fine = fine || strcmp(value->text, allowed[i][j]) == 0;
+        if (!fine)
+            return BAD_INPUT(error, "%s is '%s', but this program computes only '%s'.", allowed[i][0],
+                             value->text, allowed[i][1]);
+    }
+    return true;
+}
+
+static bool read_fields(ModelConfig *config, const Field *fields, const Json *json, Error *error) {
+    for (const Field *field = fields; field->help; field++) {
+        const Json *value = json_member(json, field->key);
+        if (value && !field_read_json(field, config, value, config->layers, error)) return false;
+    }
+    return true;
+}
+
+bool config_read_json(ModelConfig *config, const Json *json, Error *error) {
+    *config = config_default();
+    if (json->type != JSON_OBJECT)
+        return BAD_INPUT(error, "it holds %s, not an object of settings.", json_type_name(json->type));
+    return check_foreign_keys(json, error) && read_fields(config, size_fields, json, error) &&
+           read_fields(config, variant_fields, json, error);
+}
+
+static bool is_plain_gpt2(const ModelConfig *config) {
+    ModelConfig plain = config_default();
+    for (const Field *field = variant_fields; field->help; field++)
+        if (!field_equal(field, config, &plain, config->layers)) return false;
+    return true;
+}
+
+void config_write_json(const ModelConfig *config, JsonWriter *writer) {
+    // Another model_type keeps `transformers` from taking a variant for plain GPT-2.
+    json_write_string(writer, "model_type", is_plain_gpt2(config) ? "gpt2" : "attnc");
+    json_write_string(writer, "activation_function", "gelu_new");
+    json_write_int(writer, "bos_token_id", config->eos_token);
+    for (const Field *field = size_fields; field->help; field++)
+        field_write_json(field, config, writer, field->key, config->layers);
+    for (const Field *field = variant_fields; field->help; field++)
+        field_write_json(field, config, writer, field->key, config->layers);
+}

@@ -1,0 +1,106 @@
+// The CPU backend's table of operations.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "lib/cpu/cpu.h"
+#include "lib/cpu/simd.h"
+
+static bool cpu_open(Backend *on, Error *error) {
+    (void)error;
+    char name[128];
+    processor_name(name, sizeof name);
+    snprintf(on->device, sizeof on->device, "%s, %d thread%s, " SIMD_NAME, name, cpu_threads(on),
+             cpu_threads(on) == 1 ? "" : "s");
+    return true;
+}
+
+static void cpu_destroy(Backend *on) {
+    cpu_free_all(on);
+    free(on);
+}
+
+static int64_t cpu_workspace_bytes(const Backend *on, const Workload *workload) {
+    int64_t most = max64(attention_workspace_floats(on, workload), classifier_workspace_floats(on, workload));
+    return max64(most, norm_workspace_floats(workload)) * (int64_t)sizeof(float);
+}
+
+static const char *cpu_attention_path(const Backend *on, const Attention *attention) {
+    (void)on, (void)attention;
+    return "blocks of queries";
+}
+
+static size_t tensor_bytes(Tensor tensor) { return tensor.rows * tensor.cols * sizeof(float); }
+
+static void cpu_write(Backend *on, Tensor to, const float *from) {
+    (void)on;
+    memcpy(to.data, from, tensor_bytes(to));
+}
+
+static void cpu_read(Backend *on, float *to, Tensor from) {
+    (void)on;
+    memcpy(to, from.data, tensor_bytes(from));
+}
+
+static void cpu_zero(Backend *on, Tensor tensor) {
+    (void)on;
+    memset(tensor.data, 0, tensor_bytes(tensor));
+}
+
+static void cpu_load_batch(Backend *on, const Batch *batch) { on->batch = *batch; }
+
+static bool cpu_collect(Backend *on, Totals *totals, Tensor gradients, Error *error) {
+    (void)error;
+    CpuBackend *cpu = (CpuBackend *)on;
+    *totals = (Totals){cpu->loss, gradients.data ? cpu_squared_norm(on, gradients) : 0};
+    cpu->loss = 0;
+    return true;
+}
+
+static const Backend operations = {
+    .precision = FP32,
+    .open = cpu_open,
+    .destroy = cpu_destroy,
+    .workspace_bytes = cpu_workspace_bytes,
+    .free_bytes = cpu_free_bytes,
+    .allocate = cpu_allocate,
+    .attention_path = cpu_attention_path,
+    .write = cpu_write,
+    .read = cpu_read,
+    .zero = cpu_zero,
+    .load_batch = cpu_load_batch,
+    .embed_forward = cpu_embed_forward,
+    .embed_backward = cpu_embed_backward,
+    .norm_forward = cpu_norm_forward,
+    .norm_backward = cpu_norm_backward,
+    .linear_forward = cpu_linear_forward,
+    .linear_backward = cpu_linear_backward,
+    .linear_gelu_forward = cpu_linear_gelu_forward,
+    .gelu_recompute = cpu_gelu_recompute,
+    .gelu_linear_backward = cpu_gelu_linear_backward,
+    .prepare_forward = cpu_prepare_forward,
+    .prepare_backward = cpu_prepare_backward,
+    .attend_forward = cpu_attend_forward,
+    .attend_backward = cpu_attend_backward,
+    .diff_forward = cpu_diff_forward,
+    .diff_backward = cpu_diff_backward,
+    .classify = cpu_classify,
+    .logits = cpu_logits,
+    .collect = cpu_collect,
+    .adamw = cpu_adamw,
+};
+
+Backend *cpu_backend_create(const BackendOptions *options, Error *error) {
+    if (options->precision == PRECISION_BF16) {
+        error_set(error, STATUS_BAD_INPUT,
+                  "--precision is bf16, but the CPU computes in fp32. Leave it out.");
+        return NULL;
+    }
+    CpuBackend *cpu = malloc(sizeof *cpu);
+    if (!cpu) return (void)OUT_OF_MEMORY(error), NULL;
+    *cpu =
+        (CpuBackend){.backend = operations, .threads = options->threads ? options->threads : usable_cores()};
+#ifndef _OPENMP
+    cpu->threads = 1;
+#endif
+    return &cpu->backend;
+}

@@ -1,0 +1,91 @@
+// The output head and its cross-entropy, a chunk of tokens at a time, so that N * V logits never exist.
+#include "lib/cpu/cpu.h"
+#include "lib/cpu/gemm.h"
+#include "lib/cpu/simd.h"
+
+// Every chunk reads the whole embedding matrix, so a chunk must be large enough to pay for that.
+enum { CHUNK_ROWS = 512 };
+
+static int64_t logit_stride(int64_t vocab) { return round_up(vocab, 16); }
+
+// The logits lie after the GEMM's own part of the workspace.
+int64_t classifier_workspace_floats(const Backend *on, const Workload *workload) {
+    int64_t rows = min64(CHUNK_ROWS, (int64_t)workload->rows * workload->length);
+    return gemm_workspace_floats(on) + rows * logit_stride(workload->vocab);
+}
+
+// out (rows, V) = in (rows, C) * wte^T
+static void compute_logits(Backend *on, float *out, int64_t out_stride, const Parameter *wte, const float *in,
+                           int64_t rows) {
+    gemm(on, &(Gemm){.out = out,
+                     .out_stride = out_stride,
+                     .a = {in, wte->cols, false},
+                     .b = {values_of(wte), wte->cols, true},
+                     .rows = rows,
+                     .cols = wte->rows,
+                     .depth = wte->cols});
+}
+
+static void logits_backward(Backend *on, float *d_in, Parameter *wte, const float *d_logits, const float *in,
+                            int64_t rows) {
+    int64_t V = wte->rows, C = wte->cols;
+    gemm(on, &(Gemm){.out = d_in,
+                     .out_stride = C,
+                     .a = {d_logits, logit_stride(V), false},
+                     .b = {values_of(wte), C, false},
+                     .rows = rows,
+                     .cols = C,
+                     .depth = V});
+    gemm(on, &(Gemm){.out = grads_of(wte),
+                     .out_stride = C,
+                     .a = {d_logits, logit_stride(V), true},
+                     .b = {in, C, false},
+                     .rows = V,
+                     .cols = C,
+                     .depth = rows,
+                     .accumulate = true});
+}
+
+// Returns one token's loss. With a scale, it leaves scale * (softmax - one-hot) in place of the logits.
+static float cross_entropy(float *logits, int64_t V, int32_t target, float scale) {
+    int64_t padded = logit_stride(V);
+    for (int64_t v = V; v < padded; v++) logits[v] = -INFINITY;
+    Vec most = vec_set(-INFINITY);
+    for (int64_t v = 0; v < padded; v += LANES) most = vec_max(most, vec_load(logits + v));
+    float largest = vec_largest(most), target_logit = logits[target];
+    double sum = 0;
+    for (int64_t first = 0; first < padded; first += 1024) {
+        Vec partial = vec_set(0);
+        for (int64_t v = first; v < min64(padded, first + 1024); v += LANES) {
+            Vec weight = vec_exp(vec_load(logits + v) - vec_set(largest));
+            vec_store(logits + v, weight);
+            partial += weight;
+        }
+        sum += vec_sum(partial);
+    }
+    if (scale != 0) {
+        copy_scaled(logits, logits, (float)(scale / sum), padded);
+        logits[target] -= scale;
+    }
+    return (float)log(sum) + (largest - target_logit);
+}
+
+void cpu_classify(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float loss_scale) {
+    int64_t N = batch_tokens(&on->batch), V = wte->rows, C = wte->cols;
+    float *logits = floats(on->workspace) + gemm_workspace_floats(on), losses[CHUNK_ROWS];
+    for (int64_t first = 0; first < N; first += CHUNK_ROWS) {
+        int64_t rows = min64(CHUNK_ROWS, N - first);
+        compute_logits(on, logits, logit_stride(V), wte, floats(in) + first * C, rows);
+#pragma omp parallel for num_threads(cpu_threads(on))
+        for (int64_t n = 0; n < rows; n++)
+            losses[n] = cross_entropy(logits + n * logit_stride(V), V, on->batch.targets[first + n],
+                                      d_in.data ? loss_scale : 0);
+        for (int64_t n = 0; n < rows; n++) ((CpuBackend *)on)->loss += losses[n];
+        if (d_in.data)
+            logits_backward(on, floats(d_in) + first * C, wte, logits, floats(in) + first * C, rows);
+    }
+}
+
+void cpu_logits(Backend *on, float *out, const Parameter *wte, Tensor in, int64_t first, int64_t count) {
+    compute_logits(on, out, wte->rows, wte, floats(in) + first * in.cols, count);
+}

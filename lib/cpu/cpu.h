@@ -1,0 +1,92 @@
+// What the CPU backend's files share. lib/backend.h says what each operation does.
+//
+// No result may depend on the number of threads. So threads either write separate outputs, or sum into a
+// fixed number of partial sums that are then added in order.
+#pragma once
+
+#include <stddef.h>
+
+#include "lib/backend.h"
+#include "lib/numbers.h"
+
+typedef struct Allocation Allocation;
+
+typedef struct {
+    Backend backend;  // first, so that a Backend * is also a CpuBackend *
+    int threads;
+    double loss;
+    Allocation *allocations;
+} CpuBackend;
+
+enum { PARTIAL_SUMS = 64 };
+
+static inline int cpu_threads(const Backend *on) { return ((const CpuBackend *)on)->threads; }
+static inline float *floats(Tensor tensor) { return tensor.data; }
+static inline float *values_of(const Parameter *parameter) {
+    return parameter ? parameter->value.data : NULL;
+}
+static inline float *grads_of(const Parameter *parameter) { return parameter ? parameter->grad.data : NULL; }
+
+typedef struct {
+    int64_t begin, end;
+} Range;
+
+// One of `parts` nearly equal shares of 0 .. total, cut at multiples of `unit`.
+static inline Range share_of(int64_t total, int64_t unit, int64_t part, int64_t parts) {
+    int64_t units = ceil_div(total, unit);
+    return (Range){min64(total, units * part / parts * unit),
+                   min64(total, units * (part + 1) / parts * unit)};
+}
+
+// machine.c
+int usable_cores(void);
+int thread_number(void);
+int64_t cpu_free_bytes(Backend *on);
+void *cpu_allocate(Backend *on, int64_t bytes);
+void cpu_free_all(Backend *on);
+void processor_name(char *out, size_t size);
+
+// embed.c
+void cpu_embed_forward(Backend *on, Tensor out, const Parameter *wte, const Parameter *wpe);
+void cpu_embed_backward(Backend *on, Parameter *wte, Parameter *wpe, Tensor d_out);
+
+// norm.c
+int64_t norm_workspace_floats(const Workload *workload);
+void cpu_norm_forward(Backend *on, Norm *norm, Tensor stream, Tensor branch);
+void cpu_norm_backward(Backend *on, Tensor d_stream, Norm *norm, Tensor d_out);
+void subln_forward(Backend *on, Attention *attention, const Difference *difference);
+void subln_backward(Backend *on, Tensor d_out, const Attention *attention, Difference *difference);
+
+// linear.c
+void gelu_row(float *out, const float *before, int64_t count);
+void cpu_linear_forward(Backend *on, Tensor out, Tensor in, const Parameter *weight, const Parameter *bias);
+void cpu_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Parameter *bias, Tensor d_out,
+                         Tensor in);
+void cpu_linear_gelu_forward(Backend *on, Gelu *gelu, Tensor in, const Parameter *weight);
+void cpu_gelu_recompute(Backend *on, Gelu *gelu);
+void cpu_gelu_linear_backward(Backend *on, Tensor d_before, Gelu *gelu, Parameter *weight, Tensor d_out);
+
+// rope.c
+void cpu_prepare_forward(Backend *on, Attention *attention);
+void cpu_prepare_backward(Backend *on, Tensor d_qkv, const Attention *attention);
+
+// attention.c: out = (A1 - lambda * A2) V, or with one map A1 V. The backward pass returns lambda's gradient.
+int64_t attention_workspace_floats(const Backend *on, const Workload *workload);
+void mix_values_forward(Backend *on, Tensor out, const Attention *attention, float lambda);
+double mix_values_backward(Backend *on, Tensor d_qkv, const Attention *attention, float lambda, Tensor d_out);
+void cpu_attend_forward(Backend *on, Attention *attention);
+void cpu_attend_backward(Backend *on, Tensor d_qkv, const Attention *attention, Tensor d_out);
+
+// diff.c
+void cpu_diff_forward(Backend *on, Attention *attention, Difference *difference);
+void cpu_diff_backward(Backend *on, Tensor d_qkv, const Attention *attention, Difference *difference,
+                       Tensor d_out);
+
+// classifier.c
+int64_t classifier_workspace_floats(const Backend *on, const Workload *workload);
+void cpu_classify(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float loss_scale);
+void cpu_logits(Backend *on, float *out, const Parameter *wte, Tensor in, int64_t first, int64_t count);
+
+// adamw.c
+double cpu_squared_norm(Backend *on, Tensor tensor);
+void cpu_adamw(Backend *on, Parameter *parameter, const AdamW *step);

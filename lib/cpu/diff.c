@@ -1,0 +1,31 @@
+// Differential attention around the shared attention kernel: lambda before it, and subln after.
+#include "lib/cpu/cpu.h"
+#include "lib/cpu/simd.h"
+
+static float exp_of_dot(const Parameter *a, const Parameter *b) {
+    return expf(dot(values_of(a), values_of(b), a->cols));
+}
+
+static float lambda_of(const Difference *difference) {
+    return exp_of_dot(difference->q1, difference->k1) - exp_of_dot(difference->q2, difference->k2) +
+           difference->lambda_init;
+}
+
+static void exp_of_dot_backward(Parameter *a, Parameter *b, float d_result) {
+    float d_dot = d_result * exp_of_dot(a, b);
+    add_scaled(grads_of(a), values_of(b), d_dot, a->cols);
+    add_scaled(grads_of(b), values_of(a), d_dot, a->cols);
+}
+
+void cpu_diff_forward(Backend *on, Attention *attention, Difference *difference) {
+    mix_values_forward(on, difference->mixed, attention, lambda_of(difference));
+    subln_forward(on, attention, difference);
+}
+
+void cpu_diff_backward(Backend *on, Tensor d_qkv, const Attention *attention, Difference *difference,
+                       Tensor d_out) {
+    subln_backward(on, d_out, attention, difference);
+    float d_lambda = (float)mix_values_backward(on, d_qkv, attention, lambda_of(difference), d_out);
+    exp_of_dot_backward(difference->q1, difference->k1, d_lambda);
+    exp_of_dot_backward(difference->q2, difference->k2, -d_lambda);
+}

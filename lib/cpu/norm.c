@@ -1,0 +1,161 @@
+// LayerNorm with its residual sum, and subln, which is the same arithmetic on one differential head.
+#include "lib/cpu/cpu.h"
+#include "lib/cpu/simd.h"
+
+// out = scale * (gain * (x - mean) / deviation + bias), over `size` numbers.
+typedef struct {
+    int64_t size;
+    bool centred;  // false is RMS norm, which takes the mean as 0
+    float epsilon, scale;
+    const float *gain, *bias;  // or NULL
+} RowNorm;
+
+typedef struct {
+    Vec mean, inverse_deviation;
+} Moments;
+
+// The backward pass measures the row again, which costs less than keeping the result would.
+ALWAYS_INLINE Moments measure_row(const RowNorm *norm, const float *x) {
+    int64_t size = norm->size;
+    Vec sum = vec_set(0), squares = vec_set(0);
+    for (int64_t c = 0; norm->centred && c < size; c += LANES) sum += vec_load_up_to(x + c, size - c);
+    Vec mean = vec_set(vec_sum(sum) / (float)size);
+    for (int64_t c = 0; c < size; c += LANES) {
+        Vec centred = vec_pad(vec_load_up_to(x + c, size - c) - mean, size - c, 0);
+        squares = vec_fma(centred, centred, squares);
+    }
+    return (Moments){mean, vec_set(1 / sqrtf(vec_sum(squares) / (float)size + norm->epsilon))};
+}
+
+ALWAYS_INLINE Vec load_normalised(const float *x, int64_t left, Moments moments) {
+    return (vec_load_up_to(x, left) - moments.mean) * moments.inverse_deviation;
+}
+
+ALWAYS_INLINE Vec load_or(const float *vector, int64_t c, int64_t left, float otherwise) {
+    return vector ? vec_load_up_to(vector + c, left) : vec_set(otherwise);
+}
+
+ALWAYS_INLINE void row_forward(const RowNorm *norm, float *out, const float *x) {
+    Moments moments = measure_row(norm, x);
+    for (int64_t c = 0, left = norm->size; left > 0; c += LANES, left -= LANES) {
+        Vec y = vec_fma(load_normalised(x + c, left, moments), load_or(norm->gain, c, left, 1),
+                        load_or(norm->bias, c, left, 0));
+        vec_store_up_to(out + c, y * vec_set(norm->scale), left);
+    }
+}
+
+// With y the normalised x and g the gradient at y: d_x = (g - mean(g) - y * mean(g * y)) / deviation +
+// addend. sums (2, size) gathers the gradients of the gain and the bias. d_x may be d_out or the addend.
+ALWAYS_INLINE void row_backward(const RowNorm *norm, float *d_x, float *sums, const float *d_out,
+                                const float *x, const float *addend) {
+    Moments moments = measure_row(norm, x);
+    Vec scale = vec_set(norm->scale), sum_g = vec_set(0), sum_gy = vec_set(0);
+    for (int64_t c = 0, left = norm->size; left > 0; c += LANES, left -= LANES) {
+        Vec y = load_normalised(x + c, left, moments), d = scale * vec_load_up_to(d_out + c, left);
+        Vec g = d * load_or(norm->gain, c, left, 1);
+        sum_g += g;
+        sum_gy = vec_fma(g, y, sum_gy);
+        vec_add_up_to(sums + c, d * y, left);
+        vec_add_up_to(sums + norm->size + c, d, left);
+    }
+    Vec mean_g = vec_set(norm->centred ? vec_sum(sum_g) / (float)norm->size : 0);
+    Vec mean_gy = vec_set(vec_sum(sum_gy) / (float)norm->size);
+    for (int64_t c = 0, left = norm->size; left > 0; c += LANES, left -= LANES) {
+        Vec g = scale * vec_load_up_to(d_out + c, left) * load_or(norm->gain, c, left, 1);
+        Vec centred = g - mean_g - load_normalised(x + c, left, moments) * mean_gy;
+        vec_store_up_to(d_x + c, vec_fma(centred, moments.inverse_deviation, load_or(addend, c, left, 0)),
+                        left);
+    }
+}
+
+// The workspace holds (PARTIAL_SUMS, 3, size): for the gain, the bias and the branch's bias.
+int64_t norm_workspace_floats(const Workload *workload) { return 3LL * PARTIAL_SUMS * workload->channels; }
+
+static float *start_partial_sums(Backend *on, int64_t part, int64_t size) {
+    return memset(floats(on->workspace) + part * 3 * size, 0, 3 * size * sizeof(float));
+}
+
+static void add_partial_sums(Backend *on, Parameter *parameter, int64_t which, int64_t size) {
+    for (int64_t part = 0; parameter && part < PARTIAL_SUMS; part++)
+        add_scaled(grads_of(parameter), floats(on->workspace) + (part * 3 + which) * size, 1, size);
+}
+
+// ---- LayerNorm --------------------------------------------------------------------------------------------
+
+static RowNorm layer_norm_row(const Norm *norm) {
+    return (RowNorm){norm->out.cols, true, norm->epsilon, 1, values_of(norm->gain), values_of(norm->bias)};
+}
+
+void cpu_norm_forward(Backend *on, Norm *norm, Tensor stream, Tensor branch) {
+    const RowNorm row = layer_norm_row(norm);
+    int64_t N = batch_tokens(&on->batch), C = row.size;
+    const float *branch_bias = values_of(norm->branch_bias);
+#pragma omp parallel for num_threads(cpu_threads(on)) firstprivate(row)
+    for (int64_t n = 0; n < N; n++) {
+        float *sum = floats(norm->sum) + n * C;
+        for (int64_t c = 0; branch.data && c < C; c += LANES) {
+            Vec added = vec_load_up_to(floats(branch) + n * C + c, C - c) + load_or(branch_bias, c, C - c, 0);
+            vec_store_up_to(sum + c, vec_load_up_to(floats(stream) + n * C + c, C - c) + added, C - c);
+        }
+        row_forward(&row, floats(norm->out) + n * C, sum);
+    }
+}
+
+void cpu_norm_backward(Backend *on, Tensor d_stream, Norm *norm, Tensor d_out) {
+    const RowNorm row = layer_norm_row(norm);
+    int64_t C = row.size;
+#pragma omp parallel for num_threads(cpu_threads(on)) firstprivate(row)
+    for (int part = 0; part < PARTIAL_SUMS; part++) {
+        float *sums = start_partial_sums(on, part, C);
+        Range rows = share_of(batch_tokens(&on->batch), 1, part, PARTIAL_SUMS);
+        for (int64_t n = rows.begin; n < rows.end; n++) {
+            float *d_sum = floats(d_stream) + n * C;
+            row_backward(&row, d_sum, sums, floats(d_out) + n * C, floats(norm->sum) + n * C, d_sum);
+            if (norm->branch_bias) add_scaled(sums + 2 * C, d_sum, 1, C);
+        }
+    }
+    add_partial_sums(on, norm->gain, 0, C);
+    add_partial_sums(on, norm->bias, 1, C);
+    add_partial_sums(on, norm->branch_bias, 2, C);
+}
+
+// ---- subln ------------------------------------------------------------------------------------------------
+
+static RowNorm subln_row(const Attention *attention, const Difference *difference) {
+    return (RowNorm){
+        2LL * attention->head_size,  difference->subln == SUBLN_LAYER, SUBLN_EPSILON,
+        1 - difference->lambda_init, values_of(difference->gain),      values_of(difference->bias)};
+}
+
+void subln_forward(Backend *on, Attention *attention, const Difference *difference) {
+    const RowNorm row = subln_row(attention, difference);
+    int64_t count = batch_tokens(&on->batch) * attention->heads / 2;
+#pragma omp parallel for num_threads(cpu_threads(on)) firstprivate(row)
+    for (int64_t head = 0; head < count; head++) {
+        float *out = floats(attention->out) + head * row.size;
+        const float *mixed = floats(difference->mixed) + head * row.size;
+        if (difference->subln == SUBLN_NONE)
+            copy_scaled(out, mixed, row.scale, row.size);
+        else
+            row_forward(&row, out, mixed);
+    }
+}
+
+// Turns d_out into the gradient of difference->mixed, in place.
+void subln_backward(Backend *on, Tensor d_out, const Attention *attention, Difference *difference) {
+    const RowNorm row = subln_row(attention, difference);
+#pragma omp parallel for num_threads(cpu_threads(on)) firstprivate(row)
+    for (int part = 0; part < PARTIAL_SUMS; part++) {
+        float *sums = start_partial_sums(on, part, row.size);
+        Range heads = share_of(batch_tokens(&on->batch) * attention->heads / 2, 1, part, PARTIAL_SUMS);
+        for (int64_t head = heads.begin; head < heads.end; head++) {
+            float *d_head = floats(d_out) + head * row.size;
+            if (difference->subln == SUBLN_NONE)
+                copy_scaled(d_head, d_head, row.scale, row.size);
+            else
+                row_backward(&row, d_head, sums, d_head, floats(difference->mixed) + head * row.size, NULL);
+        }
+    }
+    add_partial_sums(on, difference->gain, 0, row.size);
+    add_partial_sums(on, difference->bias, 1, row.size);
+}

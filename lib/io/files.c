@@ -1,0 +1,183 @@
+#include "lib/io/files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// ---- Paths ------------------------------------------------------------------------------------------------
+
+static Path path_of(const char *first, const char *second, const char *third) {
+    Path path;
+    if (snprintf(path.text, sizeof path.text, "%s%s%s", first, second, third) >= (int)sizeof path.text)
+        memset(path.text + sizeof path.text - 300, '_', 299);  // no file's name can be this long
+    return path;
+}
+
+Path path_join(const char *folder, const char *name) {
+    return path_of(folder, path_ends_with(folder, "/") ? "" : "/", name);
+}
+
+bool path_exists(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+bool path_is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool path_ends_with(const char *path, const char *ending) {
+    return strlen(path) >= strlen(ending) && strcmp(path + strlen(path) - strlen(ending), ending) == 0;
+}
+
+// ---- Reading ----------------------------------------------------------------------------------------------
+
+// Reads to the end without trusting the size, which a pipe does not have.
+static bool read_all(Bytes *bytes, int descriptor, int64_t expected_size) {
+    for (int64_t room = expected_size + 1;; room *= 2) {
+        char *data = realloc((void *)bytes->data, room);
+        if (!data) return false;
+        bytes->data = data;
+        while (bytes->size < room) {
+            ssize_t got = read(descriptor, data + bytes->size, room - bytes->size);
+            if (got <= 0) return got == 0;
+            bytes->size += got;
+        }
+    }
+}
+
+static bool map_or_read(Bytes *bytes, int descriptor) {
+    enum { LARGE = 1 << 20 };  // a process may hold only some 65,000 mappings, so small files are read
+    struct stat status;
+    if (fstat(descriptor, &status) != 0) return false;
+    if (!S_ISREG(status.st_mode) || status.st_size < LARGE)
+        return read_all(bytes, descriptor, status.st_size);
+    void *mapping = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (mapping == MAP_FAILED) return false;
+    *bytes = (Bytes){mapping, status.st_size, true};
+    return true;
+}
+
+bool bytes_open(Bytes *bytes, const char *path, Error *error) {
+    *bytes = (Bytes){0};
+    int descriptor = open(path, O_RDONLY);
+    bool ok = (descriptor >= 0 && map_or_read(bytes, descriptor)) ||
+              BAD_INPUT(error, "%s: cannot read it: %s.", path, strerror(errno));
+    if (descriptor >= 0) close(descriptor);
+    if (!ok) bytes_close(bytes);
+    return ok;
+}
+
+void bytes_close(Bytes *bytes) {
+    if (bytes->mapped)
+        munmap((void *)bytes->data, bytes->size);
+    else
+        free((void *)bytes->data);
+    *bytes = (Bytes){0};
+}
+
+// ---- Writing ----------------------------------------------------------------------------------------------
+
+bool write_failed(const char *path, Error *error) {
+    return FAILURE(error, "%s: cannot write it: %s.", path, strerror(errno));
+}
+
+bool output_open(Output *output, const char *path, Error *error) {
+    output->path = path_of(path, "", "");
+    output->temporary = path_of(path, ".partial", "");
+    output->file = fopen(output->temporary.text, "wb");
+    return output->file || write_failed(path, error);
+}
+
+bool output_commit(Output *output, Error *error) {
+    bool written = fflush(output->file) == 0 && !ferror(output->file) && fsync(fileno(output->file)) == 0 &&
+                   rename(output->temporary.text, output->path.text) == 0;
+    if (!written) write_failed(output->path.text, error);
+    output_discard(output);
+    return written;
+}
+
+void output_discard(Output *output) {
+    fclose(output->file);
+    unlink(output->temporary.text);
+}
+
+bool folder_create(const char *path, Error *error) {
+    Path partial = path_of(path, "/", "");
+    for (char *slash = strchr(partial.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(partial.text, 0777) != 0 && !path_is_folder(partial.text)) {
+            error_set(error, errno == ENOSPC ? STATUS_FAILED : STATUS_BAD_INPUT,
+                      "%s: cannot make this folder: %s.", partial.text, strerror(errno));
+            return false;
+        }
+        *slash = '/';
+    }
+    return true;
+}
+
+bool folder_sync(const char *path, Error *error) {
+    int descriptor = open(path, O_RDONLY);
+    // Some network file systems cannot sync a folder, and say EINVAL.
+    bool ok = (descriptor >= 0 && (fsync(descriptor) == 0 || errno == EINVAL)) || write_failed(path, error);
+    if (descriptor >= 0) close(descriptor);
+    return ok;
+}
+
+// ---- Listing ----------------------------------------------------------------------------------------------
+
+static int is_visible(const struct dirent *entry) { return entry->d_name[0] != '.'; }
+
+static bool add_file(PathList *list, const char *path, Error *error) {
+    char **paths = realloc(list->paths, (list->count + 1) * sizeof *paths);
+    if (!paths) return OUT_OF_MEMORY(error);
+    list->paths = paths;
+    paths[list->count] = strdup(path);
+    return paths[list->count++] || OUT_OF_MEMORY(error);
+}
+
+static bool add_path(PathList *list, const char *path, int depth, Error *error) {
+    if (!path_is_folder(path)) return add_file(list, path, error);
+    if (depth == 32)
+        return BAD_INPUT(error, "%s: the folders are nested 32 deep. Is there a loop of links?", path);
+    struct dirent **entries = NULL;
+    int count = scandir(path, &entries, is_visible, alphasort);
+    bool ok = count >= 0 || BAD_INPUT(error, "%s: cannot list it: %s.", path, strerror(errno));
+    for (int i = 0; i < count; i++) {
+        ok = ok && add_path(list, path_join(path, entries[i]->d_name).text, depth + 1, error);
+        free(entries[i]);
+    }
+    free(entries);
+    return ok;
+}
+
+bool path_list_expand(PathList *list, const char *pattern, Error *error) {
+    *list = (PathList){0};
+    bool ok = true;
+    if (path_exists(pattern) || !strpbrk(pattern, "*?[")) {
+        ok = add_path(list, pattern, 0, error);
+    } else {
+        glob_t matches = {0};
+        ok = glob(pattern, 0, NULL, &matches) == 0 ||
+             BAD_INPUT(error, "%s: no file matches this pattern.", pattern);
+        for (size_t i = 0; ok && i < matches.gl_pathc; i++)
+            ok = add_path(list, matches.gl_pathv[i], 0, error);
+        globfree(&matches);
+    }
+    if (ok && list->count == 0) ok = BAD_INPUT(error, "%s: this folder holds no files.", pattern);
+    if (!ok) path_list_free(list);
+    return ok;
+}
+
+void path_list_free(PathList *list) {
+    for (int i = 0; i < list->count; i++) free(list->paths[i]);
+    free(list->paths);
+    *list = (PathList){0};
+}

@@ -1,0 +1,28 @@
+// A run's folder: run.json, metrics.jsonl, checkpoints/step_N/ and the link `latest`.
+// This file keeps the folder whole and private to one process. What goes into it is lib/cli/run.c's business.
+#pragma once
+
+#include "lib/io/files.h"
+
+typedef struct {
+    Path path;
+    int lock;  // a descriptor of the folder, or -1
+} RunFolder;
+
+// Makes and locks the folder; with no path, a new numbered one under runs/.
+bool run_folder_open(RunFolder *folder, const char *path, Error *error);
+void run_folder_close(RunFolder *folder);
+
+bool run_folder_holds_run(const RunFolder *folder);
+// Removes what a run wrote, and nothing else.
+void run_folder_clear(const RunFolder *folder);
+
+Path run_folder_checkpoint(const RunFolder *folder, int64_t step);
+// The step of the newest checkpoint, or -1.
+int64_t run_folder_newest(const RunFolder *folder);
+
+// A checkpoint is written into the staging folder, which is then renamed: so it appears whole or not at all.
+bool run_folder_stage(const RunFolder *folder, Path *staging, Error *error);
+// Renames it, points `latest` at it, and only then removes all but the newest `keep` (0 keeps all).
+bool run_folder_publish(const RunFolder *folder, int64_t step, int keep, Error *error);
+bool run_folder_link_latest(const RunFolder *folder, int64_t step, Error *error);

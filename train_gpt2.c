@@ -1,0 +1,382 @@
+// GPT-2 with swappable attention: the whole training algorithm, from top to bottom.
+//
+//   1. parameters    2. memory    3. forward    4. backward    5. update    6. training loop    7. main
+//
+// The arithmetic is done by a backend, `on`, through the table of operations in lib/backend.h. The same code
+// drives the CPU and a GPU. Each layer's kind of attention is a file in lib/attention/.
+//
+// Shapes: B rows of T tokens, N = B * T, C channels, V token ids. A name that starts with d_ is the gradient
+// of the loss with respect to the thing so named.
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "lib/cli/commands.h"
+#include "lib/cli/job.h"
+#include "lib/cli/progress.h"
+#include "lib/cli/run.h"
+#include "lib/model.h"
+#include "lib/numbers.h"
+
+static const Tensor none = {0};
+
+// ---- 1. Parameters ----------------------------------------------------------------------------------------
+// Names and shapes are those of Hugging Face's GPT-2, so a matrix is (in, out).
+
+static Parameter *declare_bias(Model *model, const char *name, int64_t size) {
+    return model->config.bias ? declare_vector(&model->parameters, name, size, 0, 0) : NULL;
+}
+
+static void declare_norm(Model *model, Norm *norm, const char *gain_name, const char *bias_name) {
+    norm->gain = declare_vector(&model->parameters, gain_name, model->config.channels, 1, 0);
+    norm->bias = declare_bias(model, bias_name, model->config.channels);
+    norm->epsilon = (float)model->config.norm_epsilon;
+}
+
+// The norm that follows a block's MLP.
+static Norm *norm_after(Model *model, int layer) {
+    return layer + 1 < model->config.layers ? &model->blocks[layer + 1].ln_1 : &model->ln_f;
+}
+
+// A bias is handed to the operation after its matrix product, which can add it, and sum its gradient, at no
+// further cost: the GELU, or the norm that joins a branch to the stream.
+static bool declare_block(Model *model, int layer, Error *error) {
+    Block *block = &model->blocks[layer];
+    Parameters *parameters = &model->parameters;
+    int64_t C = model->config.channels;
+    // The stream is the sum of two branches a layer, so each starts small enough to keep its variance steady.
+    double branch_deviation = 0.02 / sqrt(2.0 * model->config.layers);
+
+    parameters_enter_layer(parameters, layer);
+    declare_norm(model, &block->ln_1, "ln_1.weight", "ln_1.bias");
+    if (!attention_declare(&block->attention, parameters, &model->config, layer, error)) return false;
+    block->attention_proj = declare_matrix(parameters, "attn.c_proj.weight", C, C, branch_deviation);
+    block->ln_2.branch_bias = declare_bias(model, "attn.c_proj.bias", C);
+
+    declare_norm(model, &block->ln_2, "ln_2.weight", "ln_2.bias");
+    block->fc = declare_matrix(parameters, "mlp.c_fc.weight", C, 4 * C, 0.02);
+    block->gelu.bias = declare_bias(model, "mlp.c_fc.bias", 4 * C);
+    block->fc_proj = declare_matrix(parameters, "mlp.c_proj.weight", 4 * C, C, branch_deviation);
+    norm_after(model, layer)->branch_bias = declare_bias(model, "mlp.c_proj.bias", C);
+    return true;
+}
+
+bool model_create(Model *model, const ModelConfig *config, ModelUse use, Backend *on, Error *error) {
+    *model = (Model){.config = *config, .use = use, .on = on};
+    Parameters *parameters = &model->parameters;
+    if (!config_check(config, error) || !parameters_create(parameters, config->layers, error)) return false;
+    model->blocks = calloc(config->layers, sizeof(Block));
+    if (!model->blocks) return OUT_OF_MEMORY(error);
+
+    model->wte = declare_matrix(parameters, "wte.weight", config->vocab, config->channels, 0.02);
+    if (config->position == POSITION_LEARNED)
+        model->wpe = declare_matrix(parameters, "wpe.weight", config->positions, config->channels, 0.02);
+    for (int layer = 0; layer < config->layers; layer++)
+        if (!declare_block(model, layer, error)) return false;
+    parameters_enter_layer(parameters, -1);
+    declare_norm(model, &model->ln_f, "ln_f.weight", "ln_f.bias");
+    return true;
+}
+
+void model_free(Model *model) {
+    for (int layer = 0; model->blocks && layer < model->config.layers; layer++)
+        attention_free(&model->blocks[layer].attention);
+    free(model->blocks);
+    parameters_free(&model->parameters);
+}
+
+// Each weight but wpe's takes one multiply-add forward and two backward.
+double model_flops_per_token(const Model *model) {
+    int64_t weights = parameters_total(&model->parameters) - (model->wpe ? parameter_size(model->wpe) : 0);
+    double flops = 6.0 * (double)weights;
+    for (int layer = 0; layer < model->config.layers; layer++)
+        flops += attention_flops_per_token(&model->blocks[layer].attention, model->use.length);
+    return flops;
+}
+
+// ---- 2. Memory --------------------------------------------------------------------------------------------
+// Everything is laid out once, so a step allocates nothing.
+
+// A tensor that the backward pass needs has memory of its own. Any other takes that of `shared`, if there is
+// one.
+static Tensor own_or_shared(Memory *memory, bool needed, const Tensor *shared, int64_t rows, int64_t cols) {
+    return needed || !shared ? memory_activation(memory, rows, cols) : *shared;
+}
+
+static void plan_block(Model *model, Memory *memory, Block *block, int rows) {
+    ModelUse use = model->use;
+    int64_t N = (int64_t)rows * use.length, C = model->config.channels;
+    bool keep_gelu = use.training && use.recompute < RECOMPUTE_GELU;
+    bool keep_norms = use.training && use.recompute < RECOMPUTE_GELU_AND_NORMS;
+    const Block *first = block == model->blocks ? NULL : model->blocks;
+
+    block->ln_1.sum = own_or_shared(memory, use.training, &model->ln_f.sum, N, C);
+    block->ln_1.out = own_or_shared(memory, keep_norms, &model->ln_f.out, N, C);
+    attention_plan(&block->attention, memory, rows, use.length);
+    block->ln_2.sum = own_or_shared(memory, use.training, &model->ln_f.sum, N, C);
+    block->ln_2.out = own_or_shared(memory, keep_norms, &model->ln_f.out, N, C);
+    block->gelu.before = own_or_shared(memory, use.training, first ? &first->gelu.before : NULL, N, 4 * C);
+    block->gelu.out = own_or_shared(memory, keep_gelu, first ? &first->gelu.out : NULL, N, 4 * C);
+}
+
+static void plan_model(Model *model, Memory *memory, int rows) {
+    Backend *on = model->on;
+    int64_t N = (int64_t)rows * model->use.length, C = model->config.channels;
+    parameters_plan(&model->parameters, memory, model->use.training);
+    model->branch = memory_activation(memory, N, C);
+    model->ln_f.sum = memory_activation(memory, N, C);
+    model->ln_f.out = memory_activation(memory, N, C);
+
+    int64_t workspace_bytes = 0, widest = 4 * C;
+    for (int layer = 0; layer < model->config.layers; layer++) {
+        Block *block = &model->blocks[layer];
+        plan_block(model, memory, block, rows);
+        Workload workload = {rows, model->use.length, (int)C, model->config.vocab, &block->attention.problem};
+        workspace_bytes = max64(workspace_bytes, on->workspace_bytes(on, &workload));
+        widest = max64(widest, block->attention.problem.qkv.cols);
+    }
+    on->workspace = memory_tensor(memory, 1, ceil_div(workspace_bytes, sizeof(float)), FP32);
+    if (!model->use.training) return;
+    model->d_stream = memory_activation(memory, N, C);
+    model->d_wide = memory_activation(memory, N, widest);
+}
+
+double model_memory_bytes(Model *model, int rows) {
+    Memory count = {.on = model->on};
+    plan_model(model, &count, rows);
+    return count.bytes;
+}
+
+bool model_allocate(Model *model, Error *error) {
+    Memory memory = {.on = model->on, .allocating = true};
+    plan_model(model, &memory, model->use.rows);
+    if (memory.exhausted) return OUT_OF_MEMORY(error);
+    for (int layer = 0; layer < model->config.layers; layer++)
+        if (!attention_start(model->on, &model->blocks[layer].attention, error)) return false;
+    return true;
+}
+
+// ---- 3. Forward -------------------------------------------------------------------------------------------
+// A block adds two branches to the residual stream (N, C):
+//
+//     stream += attention(ln_1(stream))
+//     stream += mlp(ln_2(stream))
+//
+// Each addition is fused with the norm after it, which keeps the new stream as its `sum`. So a block finds
+// its ln_1 already done, and ends by doing the next block's.
+
+static void block_forward(Backend *on, Block *block, Norm *next, Tensor branch) {
+    attention_forward(on, &block->attention, block->ln_1.out);
+    on->linear_forward(on, branch, block->attention.problem.out, block->attention_proj, NULL);
+    on->norm_forward(on, &block->ln_2, block->ln_1.sum, branch);
+
+    on->linear_gelu_forward(on, &block->gelu, block->ln_2.out, block->fc);  // (N, 4C)
+    on->linear_forward(on, branch, block->gelu.out, block->fc_proj, NULL);
+    on->norm_forward(on, next, block->ln_2.sum, branch);
+}
+
+// Normalises a stream that is already in norm->sum.
+static void normalise(Backend *on, Norm *norm) { on->norm_forward(on, norm, norm->sum, none); }
+
+void model_forward(Model *model, const Batch *batch) {
+    Backend *on = model->on;
+    on->load_batch(on, batch);
+    on->embed_forward(on, model->blocks[0].ln_1.sum, model->wte, model->wpe);
+    normalise(on, &model->blocks[0].ln_1);
+    for (int layer = 0; layer < model->config.layers; layer++)
+        block_forward(on, &model->blocks[layer], norm_after(model, layer), model->branch);
+}
+
+bool model_evaluate(Model *model, double *loss, const Loader *loader, int64_t windows, Batch *batch,
+                    Error *error) {
+    Backend *on = model->on;
+    for (int64_t first = 0; first < windows; first += model->use.rows) {
+        if (!loader_fill(loader, batch, first, (int)min64(model->use.rows, windows - first), error))
+            return false;
+        model_forward(model, batch);
+        on->classify(on, none, model->wte, model->ln_f.out, 0);
+    }
+    Totals totals;
+    if (!on->collect(on, &totals, none, error)) return false;
+    *loss = totals.loss / ((double)windows * loader->length);
+    return true;
+}
+
+// ---- 4. Backward ------------------------------------------------------------------------------------------
+// The forward pass in reverse. An addition hands its gradient unchanged to both of its terms, so d_stream is
+// also the gradient of whichever branch was added last, and each norm adds what came back through its branch.
+
+static void block_backward(Model *model, Block *block) {
+    Backend *on = model->on;
+    Tensor d_stream = model->d_stream, d_narrow = model->branch;
+    Tensor d_hidden = tensor_view(model->d_wide, 0, block->gelu.out.rows, block->gelu.out.cols);
+    bool norms_were_dropped = model->use.recompute >= RECOMPUTE_GELU_AND_NORMS;
+
+    if (model->use.recompute >= RECOMPUTE_GELU) on->gelu_recompute(on, &block->gelu);
+    on->gelu_linear_backward(on, d_hidden, &block->gelu, block->fc_proj, d_stream);
+    if (norms_were_dropped) normalise(on, &block->ln_2);
+    on->linear_backward(on, d_narrow, block->fc, NULL, d_hidden, block->ln_2.out);
+    on->norm_backward(on, d_stream, &block->ln_2, d_narrow);
+
+    on->linear_backward(on, d_narrow, block->attention_proj, NULL, d_stream, block->attention.problem.out);
+    if (norms_were_dropped) normalise(on, &block->ln_1);
+    attention_backward(on, d_narrow, &block->attention, d_narrow, block->ln_1.out, model->d_wide);
+    on->norm_backward(on, d_stream, &block->ln_1, d_narrow);
+}
+
+void model_accumulate(Model *model, const Batch *batch, float loss_scale) {
+    Backend *on = model->on;
+    model_forward(model, batch);
+
+    // The output head is the embedding matrix again, so wte gets gradient here and at the very end.
+    Tensor d_normalised = model->branch;
+    on->classify(on, d_normalised, model->wte, model->ln_f.out, loss_scale);
+    on->zero(on, model->d_stream);
+    on->norm_backward(on, model->d_stream, &model->ln_f, d_normalised);
+    for (int layer = model->config.layers - 1; layer >= 0; layer--)
+        block_backward(model, &model->blocks[layer]);
+    on->embed_backward(on, model->wte, model->wpe, model->d_stream);
+}
+
+// ---- 5. Update --------------------------------------------------------------------------------------------
+
+// How much of the way from the final rate up to the peak the schedule stands at, after the warm-up.
+static double schedule_height(const Optimiser *optimiser, int64_t step, int64_t steps) {
+    double progress = (double)(step - optimiser->warmup) / (double)(steps - optimiser->warmup);
+    int64_t decay_start = steps * 4 / 5;  // warm-up, stable, decay: the last fifth decays
+    switch (optimiser->schedule) {
+        case SCHEDULE_COSINE: return (1 + cos(M_PI * progress)) / 2;
+        case SCHEDULE_LINEAR: return 1 - progress;
+        case SCHEDULE_WSD:
+            return step < decay_start
+                       ? 1
+                       : 1 - sqrt((double)(step - decay_start) / (double)(steps - decay_start));
+        default: return 1;
+    }
+}
+
+double learning_rate_at(const Optimiser *optimiser, int64_t step, int64_t steps) {
+    if (step < optimiser->warmup) return optimiser->lr * (double)(step + 1) / (double)optimiser->warmup;
+    double fall = optimiser->lr * (1 - optimiser->final_lr_fraction);
+    return optimiser->lr - fall * (1 - schedule_height(optimiser, step, steps));
+}
+
+// For each weight w with gradient g:
+//     m = beta1 m + (1 - beta1) g,    v = beta2 v + (1 - beta2) g^2,
+//     w -= lr (decay * w + (m / correction1) / (sqrt(v / correction2) + epsilon)).
+void model_update(Model *model, const Optimiser *optimiser, int64_t step, double learning_rate,
+                  double gradient_norm) {
+    AdamW adamw = {
+        .gradient_scale = optimiser->clip > 0 ? (float)fmin(1, optimiser->clip / (gradient_norm + 1e-6)) : 1,
+        .learning_rate = (float)learning_rate,
+        .beta1 = (float)optimiser->beta1,
+        .beta2 = (float)optimiser->beta2,
+        .epsilon = 1e-8f,
+    };
+    // From the betas as rounded, so that each correction cancels exactly what the kernel multiplied by.
+    adamw.correction1 = (float)(1 - pow(adamw.beta1, (double)step + 1));
+    adamw.correction2 = (float)(1 - pow(adamw.beta2, (double)step + 1));
+    for (int i = 0; i < model->parameters.count; i++) {
+        Parameter *parameter = &model->parameters.table[i];
+        adamw.weight_decay = parameter->decays ? (float)optimiser->weight_decay : 0;
+        model->on->adamw(model->on, parameter, &adamw);
+    }
+}
+
+// ---- 6. The training loop ---------------------------------------------------------------------------------
+
+// A step's rows go through the model --batch at a time. Scaling each by the step's whole count of tokens
+// makes the gradients add up to that of the mean loss.
+bool train_step(Job *job, StepResult *result, int64_t step, Error *error) {
+    const Options *options = &job->options;
+    Model *model = &job->model;
+    double began = seconds_now(), tokens = (double)options->tokens_per_step;
+    int64_t rows = options->tokens_per_step / options->context;
+    int64_t first_draw = options->overfit ? 0 : step * rows;
+    for (int64_t row = 0; row < rows; row += options->batch) {
+        if (!loader_fill(&job->train, &job->batch, first_draw + row, options->batch, error)) return false;
+        model_accumulate(model, &job->batch, (float)(1 / tokens));
+    }
+
+    Totals totals;  // the one place in a step where the host waits for the device
+    if (!model->on->collect(model->on, &totals, model->parameters.gradients, error)) return false;
+    result->loss = totals.loss / tokens;
+    result->gradient_norm = sqrt(totals.squared_norm);
+    if (!isfinite(result->loss) || !isfinite(result->gradient_norm)) {
+        error_set(
+            error, STATUS_DIVERGED,
+            "step %" PRId64
+            " diverged: the loss is %g and the gradient's norm %g. Try a lower --lr or a longer --warmup.",
+            step + 1, result->loss, result->gradient_norm);
+        return false;
+    }
+    result->learning_rate = learning_rate_at(&options->optimiser, step, options->steps);
+    model_update(model, &options->optimiser, step, result->learning_rate, result->gradient_norm);
+    result->seconds = seconds_now() - began;
+    return true;
+}
+
+#ifndef TESTING
+
+static bool validate(Job *job, Run *run, Error *error) {
+    double loss = 0;
+    if (job->val_windows == 0) return true;
+    if (!model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error)) return false;
+    return run_record_validation(run, loss, error);
+}
+
+// What falls due between steps: at every so many, and after the last.
+static bool pause_after_step(Job *job, Run *run, Error *error) {
+    const Options *options = &job->options;
+    bool last = run->step == options->steps;
+    bool validating = last || (options->val_every && run->step % options->val_every == 0);
+    bool saving = last || (options->checkpoint_every && run->step % options->checkpoint_every == 0);
+    bool sampling = options->sample_every && (last || run->step % options->sample_every == 0);
+    if (validating && !validate(job, run, error)) return false;
+    if (saving && (last || run->step > 0) && !run_save(run, error)) return false;
+    return !sampling || run->step == 0 || show_sample(job, run, error);
+}
+
+static bool training_loop(Job *job, Run *run, Error *error) {
+    if (!run->resumed && !pause_after_step(job, run, error)) return false;
+    while (run->step < job->options.steps) {
+        if (run_should_stop()) return run_stop(run, error);
+        StepResult result;
+        if (!train_step(job, &result, run->step, error) || !run_record_step(run, &result, error) ||
+            !pause_after_step(job, run, error))
+            return false;
+    }
+    return true;
+}
+
+static bool train(Job *job, Error *error) {
+    Run run;
+    bool ok = run_open(&run, job, error) && training_loop(job, &run, error);
+    return run_close(&run, ok, error);
+}
+
+// ---- 7. Main ----------------------------------------------------------------------------------------------
+
+static bool perform(Job *job, Error *error) {
+    if (job->options.help) return command_help(&job->options);
+    if (job->options.version) return command_version();
+    if (!job_plan(job, error)) return false;
+    if (job->options.dry_run) return command_dry_run(job);
+    if (!job_start(job, error)) return false;
+    switch (job->options.command) {
+        case COMMAND_EVAL: return command_eval(job, error);
+        case COMMAND_SAMPLE: return command_sample(job, error);
+        default: return train(job, error);
+    }
+}
+
+int main(int argc, char **argv) {
+    static Job job;
+    Error error = {0};
+    bool ok = options_parse(&job.options, argc, argv, &error) && perform(&job, &error);
+    job_free(&job);
+    if (!ok) fprintf(stderr, "%s: %s\n", program_name, error.message);
+    return ok ? STATUS_DONE : error.status;
+}
+
+#endif
