@@ -1,0 +1,106 @@
+#include "test/reference/reference.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+double *reference_zeros(int64_t count) {
+    double *values = calloc(count, sizeof(double));
+    if (!values) abort();
+    return values;
+}
+
+const double *reference_tensor(const Reference *model, int layer, const char *name) {
+    char full[96];
+    snprintf(full, sizeof full, "h.%d.%s", layer, name);
+    for (int i = 0; i < model->count; i++)
+        if (strcmp(model->tensors[i].name, layer < 0 ? name : full) == 0) return model->tensors[i].values;
+    return NULL;
+}
+
+void reference_norm(double *x, int64_t size, bool centred, double epsilon, const double *gain,
+                    const double *bias) {
+    double mean = 0, variance = 0;
+    for (int64_t i = 0; centred && i < size; i++) mean += x[i] / (double)size;
+    for (int64_t i = 0; i < size; i++) variance += (x[i] - mean) * (x[i] - mean) / (double)size;
+    for (int64_t i = 0; i < size; i++)
+        x[i] = (gain ? gain[i] : 1) * (x[i] - mean) / sqrt(variance + epsilon) + (bias ? bias[i] : 0);
+}
+
+// The weight and the bias of a module such as "mlp.c_fc".
+typedef struct {
+    const double *weight, *bias;
+} Module;
+
+static Module module(const Reference *model, int layer, const char *name) {
+    char weight[64], bias[64];
+    snprintf(weight, sizeof weight, "%s.weight", name);
+    snprintf(bias, sizeof bias, "%s.bias", name);
+    Module found = {reference_tensor(model, layer, weight), reference_tensor(model, layer, bias)};
+    if (!found.weight) abort();
+    return found;
+}
+
+static void layer_norm(const Reference *model, Module norm, double *out, const double *x, int64_t T) {
+    int64_t C = model->config->channels;
+    memcpy(out, x, T * C * sizeof(double));
+    for (int64_t t = 0; t < T; t++)
+        reference_norm(out + t * C, C, true, model->config->norm_epsilon, norm.weight, norm.bias);
+}
+
+// out (T, width) += in (T, depth) * weight + bias
+static void add_linear(Module linear, double *out, const double *in, int64_t T, int64_t depth,
+                       int64_t width) {
+    for (int64_t t = 0; t < T; t++) {
+        for (int64_t i = 0; i < depth; i++)
+            for (int64_t o = 0; o < width; o++)
+                out[t * width + o] += in[t * depth + i] * linear.weight[i * width + o];
+        for (int64_t o = 0; linear.bias && o < width; o++) out[t * width + o] += linear.bias[o];
+    }
+}
+
+static double gelu(double x) { return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))); }
+
+static void block(const Reference *model, int layer, double *x, const int32_t *inputs, int T) {
+    int64_t C = model->config->channels;
+    double *normed = reference_zeros(T * C), *qkv = reference_zeros(3 * C * T);
+    double *attended = reference_zeros(T * C), *hidden = reference_zeros(4 * C * T);
+
+    layer_norm(model, module(model, layer, "ln_1"), normed, x, T);
+    add_linear(module(model, layer, "attn.c_attn"), qkv, normed, T, C, 3 * C);
+    reference_attention(model, layer, attended, qkv, inputs, T);
+    add_linear(module(model, layer, "attn.c_proj"), x, attended, T, C, C);
+
+    layer_norm(model, module(model, layer, "ln_2"), normed, x, T);
+    add_linear(module(model, layer, "mlp.c_fc"), hidden, normed, T, C, 4 * C);
+    for (int64_t i = 0; i < 4 * C * T; i++) hidden[i] = gelu(hidden[i]);
+    add_linear(module(model, layer, "mlp.c_proj"), x, hidden, T, 4 * C, C);
+
+    free(normed), free(qkv), free(attended), free(hidden);
+}
+
+double reference_row(const Reference *model, double *logits, const int32_t *inputs, const int32_t *targets,
+                     int T) {
+    int64_t C = model->config->channels, V = model->config->vocab;
+    const double *wte = module(model, -1, "wte").weight;
+    const double *wpe = model->config->position == POSITION_LEARNED ? module(model, -1, "wpe").weight : NULL;
+    double *x = reference_zeros(T * C), *normed = reference_zeros(T * C), loss = 0;
+    for (int64_t t = 0; t < T; t++)
+        for (int64_t c = 0; c < C; c++) x[t * C + c] = wte[inputs[t] * C + c] + (wpe ? wpe[t * C + c] : 0);
+    for (int layer = 0; layer < model->config->layers; layer++) block(model, layer, x, inputs, T);
+    layer_norm(model, module(model, -1, "ln_f"), normed, x, T);
+
+    for (int64_t t = 0; t < T; t++) {
+        double sum = 0;
+        for (int64_t v = 0; v < V; v++) {
+            double logit = 0;
+            for (int64_t c = 0; c < C; c++) logit += normed[t * C + c] * wte[v * C + c];
+            if (logits) logits[t * V + v] = logit;
+            if (v == targets[t]) loss -= logit;
+            sum += exp(logit);
+        }
+        loss += log(sum);
+    }
+    free(x), free(normed);
+    return loss;
+}

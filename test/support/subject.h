@@ -1,0 +1,52 @@
+// A test case, and a model built from it on some backend.
+#pragma once
+
+#include "lib/cli/arguments.h"
+#include "lib/model.h"
+
+typedef struct {
+    ModelConfig config;
+    int batch, context, recompute;
+    int64_t seed;
+    BackendOptions machine;
+} Case;
+
+// The options of a case that are not the model's.
+extern const Field case_fields[];
+
+// Two layers of four heads with rotary positions, small enough for finite differences.
+Case case_default(void);
+// Completes a case whose options have been set.
+bool case_settle(Case *test_case, Error *error);
+// The default case with these options, as they would be typed.
+Case case_of(const char *format, ...) PRINTF_LIKE(1);
+
+typedef Backend *(*BackendMaker)(const BackendOptions *options, Error *error);
+
+typedef struct {
+    Backend *on;
+    Model model;
+    Batch batch;
+    int64_t size;  // of all parameters together
+} Subject;
+
+// The model gets large random weights, under which no gradient is a tiny difference of large terms, and a
+// random batch with a document start about every twelfth token. Both depend only on the case's seed.
+void subject_create(Subject *subject, const Case *test_case, BackendMaker maker);
+void subject_free(Subject *subject);
+
+// These return new arrays. Gradients and weights come one tensor after another, in the order of declaration.
+float *subject_logits(Subject *subject);  // (N, V)
+float *subject_weights(Subject *subject);
+// The gradient that has been accumulated, which is then cleared.
+float *subject_take_gradients(Subject *subject);
+// The gradient of the batch's mean loss. `loss` may be NULL.
+float *subject_gradients(Subject *subject, double *loss);
+
+// One step of AdamW on the batch, at a constant rate; returns the loss before it.
+double subject_step(Subject *subject, int64_t step, double learning_rate);
+
+// The largest error of any tensor, each measured against max(its own norm, 1e-3 of the whole gradient's).
+// `worst` gets its name.
+double worst_gradient_error(const Subject *subject, const float *got, const float *expected,
+                            const char **worst);

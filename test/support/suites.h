@@ -1,0 +1,25 @@
+// The checks that test_gpt2 is made of. Each runs on the backend that the program was linked with.
+#pragma once
+
+#include "test/support/subject.h"
+
+// How far an fp32 result may be from the float64 one. docs/testing.md defines the errors.
+#define FP32_TOLERANCE 1e-4
+
+// Loss, logits and every tensor's gradient against the float64 reference. A tensor of up to `probes` elements
+// is checked one element at a time, and a larger one along that many random directions.
+void check_against_reference(const char *name, const Case *test_case, int probes);
+
+// Stored cases with their right answers: a folder of them, or one.
+void check_golden(const char *folder, const BackendOptions *machine);
+
+// A test program's command line: the model's options choose one case, and otherwise the program runs its own.
+typedef struct {
+    Case chosen;
+    bool has_chosen;
+    const char *golden;
+    int probes;
+    bool full;
+} TestOptions;
+
+TestOptions test_options_parse(int argc, char **argv, const char *summary);
