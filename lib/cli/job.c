@@ -1,9 +1,10 @@
 #include "lib/cli/job.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "lib/batch.h"
-#include "lib/cli/progress.h"
+#include "lib/format.h"
 #include "lib/io/checkpoint.h"
 #include "lib/numbers.h"
 
@@ -107,6 +108,7 @@ static bool split_data(Job *job, Error *error) {
 static bool settle_steps(Job *job, Error *error) {
     Options *options = &job->options;
     int64_t batch_tokens = (int64_t)options->batch * options->context;
+    assert(batch_tokens > 0);
     if (batch_tokens > INT32_MAX)
         return BAD_INPUT(error,
                          "--batch times --context is %s tokens, and the most is 2^31 - 1. Lower --batch, and "

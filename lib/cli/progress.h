@@ -2,14 +2,7 @@
 #pragma once
 
 #include "lib/cli/job.h"
-
-typedef struct {
-    char text[32];
-} Text;
-
-Text with_commas(int64_t number);
-Text as_bytes(double bytes);
-Text as_duration(double seconds);
+#include "lib/format.h"
 
 // On a clock that only moves forward.
 double seconds_now(void);

@@ -2,6 +2,8 @@
 // then runs the rows of a past them, TILE_ROWS at a time, finishing each strip while it is still in L1.
 #include "lib/cpu/gemm.h"
 
+#include <assert.h>
+
 #include "lib/cpu/cpu.h"
 #include "lib/cpu/tile.h"
 
@@ -132,7 +134,9 @@ static int choose_row_bands(const Gemm *g, int threads) {
 
 void gemm(Backend *on, const Gemm *problem) {
     int threads = cpu_threads(on);
-    int row_bands = choose_row_bands(problem, threads), col_bands = threads / row_bands;
+    int row_bands = choose_row_bands(problem, threads);
+    assert(row_bands > 0);
+    int col_bands = threads / row_bands;
 #pragma omp parallel for num_threads(threads)
     for (int part = 0; part < threads; part++)
         multiply_rectangle(problem, share_of(problem->rows, TILE_ROWS, part / col_bands, row_bands),

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/format.h"
 #include "lib/numbers.h"
 #include "lib/random.h"
 
@@ -28,9 +29,9 @@ static bool read_shard_header(CorpusFile *file, const int32_t *header, Error *er
                          version);
     int64_t body = file->bytes.size - HEADER_BYTES;
     if (body != file->count * file->width)
-        return BAD_INPUT(
-            error, "the header promises %" PRId64 " tokens but the file holds %.16g. Download it again.",
-            file->count, (double)body / file->width);
+        return BAD_INPUT(error, "the header promises %s tokens but the file holds %s%s. Download it again.",
+                         with_commas(file->count).text, with_commas(body / file->width).text,
+                         body % file->width ? " and a part of one" : "");
     return file->count > 0 || BAD_INPUT(error, "this shard holds no tokens.");
 }
 

@@ -1,10 +1,13 @@
 #include "lib/io/loader.h"
 
+#include <assert.h>
+
 #include "lib/batch.h"
 #include "lib/random.h"
 
 int64_t loader_window_of(const Loader *loader, int64_t draw) {
     int64_t windows = loader_windows(loader);
+    assert(windows > 0);
     if (!loader->shuffled) return draw % windows;
     uint64_t epoch_stream = random_bits(random_stream(loader->seed, "order of windows"), draw / windows);
     return random_shuffle(epoch_stream, draw % windows, windows);

@@ -27,7 +27,7 @@ static double inner(const double *a, const double *b, int64_t size) {
 
 static int position_of(const ModelConfig *config, bool paired, int t, int head) {
     if (!paired) return t;
-    int half = head / (config->heads / 2);
+    int half = 2 * head >= config->heads;
     return 2 * t + (config->paired_stagger == STAGGER_SLOT          ? half
                     : config->paired_stagger == STAGGER_HEAD_PARITY ? head & 1
                                                                     : 0);

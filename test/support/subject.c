@@ -43,23 +43,31 @@ bool case_settle(Case *test_case, Error *error) {
     return config_check(&test_case->config, error);
 }
 
-Case case_of(const char *format, ...) {
+bool case_parse(Case *test_case, const char *options, Error *error) {
     static const FieldGroup groups[] = {
         {"Size", size_fields, 0}, {"Variant", variant_fields, 0}, {"Case", case_fields, 0}, {0}};
     char text[1024], *words[128];
-    va_list list;
-    va_start(list, format);
-    vsnprintf(text, sizeof text, format, list);
-    va_end(list);
+    snprintf(text, sizeof text, "%s", options);
     int count = 0;
     for (char *word = strtok(text, " "); word; word = strtok(NULL, " ")) words[count++] = word;
 
-    Case test_case = case_default();
+    *test_case = case_default();
     Arguments arguments;
-    MUST(arguments_parse(&arguments, &(Syntax){"test", groups, NULL}, count, words, &setup_error));
-    MUST(arguments_apply(&arguments, &test_case, &test_case.config.layers, &setup_error));
-    MUST(case_settle(&test_case, &setup_error));
+    bool ok = arguments_parse(&arguments, &(Syntax){"test", groups, NULL}, count, words, error) &&
+              arguments_apply(&arguments, test_case, &test_case->config.layers, error) &&
+              case_settle(test_case, error);
     arguments_free(&arguments);
+    return ok;
+}
+
+Case case_of(const char *format, ...) {
+    char options[1024];
+    va_list list;
+    va_start(list, format);
+    vsnprintf(options, sizeof options, format, list);
+    va_end(list);
+    Case test_case;
+    MUST(case_parse(&test_case, options, &setup_error));
     return test_case;
 }
 
@@ -87,7 +95,7 @@ static void give_random_tokens(Batch *batch, const ModelConfig *config, uint64_t
     batch_find_documents(batch, config->eos_token);
 }
 
-void subject_create(Subject *subject, const Case *test_case, BackendMaker maker) {
+static void allocate(Subject *subject, const Case *test_case, BackendMaker maker) {
     ModelUse use = {test_case->batch, test_case->context, true, test_case->recompute};
     subject->on = maker(&test_case->machine, &setup_error);
     MUST(subject->on && subject->on->open(subject->on, &setup_error));
@@ -95,8 +103,17 @@ void subject_create(Subject *subject, const Case *test_case, BackendMaker maker)
     MUST(model_allocate(&subject->model, &setup_error));
     MUST(batch_create(&subject->batch, use.rows, use.length, &setup_error));
     subject->size = parameters_total(&subject->model.parameters);
-    give_large_weights(subject, test_case->seed);
     give_random_tokens(&subject->batch, &test_case->config, test_case->seed);
+}
+
+void subject_create(Subject *subject, const Case *test_case, BackendMaker maker) {
+    allocate(subject, test_case, maker);
+    give_large_weights(subject, test_case->seed);
+}
+
+void subject_create_untrained(Subject *subject, const Case *test_case, BackendMaker maker) {
+    allocate(subject, test_case, maker);
+    MUST(parameters_initialise(&subject->model.parameters, subject->on, test_case->seed, &setup_error));
 }
 
 void subject_free(Subject *subject) {

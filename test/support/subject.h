@@ -19,6 +19,7 @@ Case case_default(void);
 // Completes a case whose options have been set.
 bool case_settle(Case *test_case, Error *error);
 // The default case with these options, as they would be typed.
+bool case_parse(Case *test_case, const char *options, Error *error);
 Case case_of(const char *format, ...) PRINTF_LIKE(1);
 
 typedef Backend *(*BackendMaker)(const BackendOptions *options, Error *error);
@@ -33,6 +34,8 @@ typedef struct {
 // The model gets large random weights, under which no gradient is a tiny difference of large terms, and a
 // random batch with a document start about every twelfth token. Both depend only on the case's seed.
 void subject_create(Subject *subject, const Case *test_case, BackendMaker maker);
+// The same with the weights that training starts from.
+void subject_create_untrained(Subject *subject, const Case *test_case, BackendMaker maker);
 void subject_free(Subject *subject);
 
 // These return new arrays. Gradients and weights come one tensor after another, in the order of declaration.

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Builds and runs the tests (with --full, the long ones too), and adds up their PASS, FAIL and SKIP lines.
+# Each suite's whole output is kept in build/test-logs/.
+set -u
+cd "$(dirname "$0")/.." || exit 1
+unset MAKEFLAGS MFLAGS
+logs=build/test-logs
+golden=${GOLDEN:-../shared/golden}
+full=false
+[ "${1:-}" = --full ] && full=true
+passed=0 failed=0 skipped=0
+
+# suite NAME COMMAND...
+suite() {
+    local name=$1 log=$logs/$1.log began=$SECONDS status=0 passes failures skips
+    shift
+    "$@" >"$log" 2>&1 || status=$?
+    if [ "$status" != 0 ] && ! grep -q '^FAIL ' "$log"; then echo "FAIL $name: it exited with status $status" >>"$log"; fi
+    grep -qE '^(PASS|FAIL|SKIP) ' "$log" || echo "FAIL $name: it ran no test" >>"$log"
+    passes=$(grep -c '^PASS ' "$log") failures=$(grep -c '^FAIL ' "$log") skips=$(grep -c '^SKIP ' "$log")
+    printf '%-20s %4d ok %4d s\n' "$name" "$passes" $((SECONDS - began))
+    grep '^SKIP ' "$log"
+    [ "$failures" = 0 ] || grep -vE '^(PASS |SKIP |relative errors |    [a-z].* [0-9]\.[0-9]e[-+][0-9]+$)' "$log" | tail -n 60
+    passed=$((passed + passes)) failed=$((failed + failures)) skipped=$((skipped + skips))
+}
+
+make -s -j"$(getconf _NPROCESSORS_ONLN)" test-programs >/dev/null || exit 1
+rm -rf "$logs" && mkdir -p "$logs"
+
+if $full; then suite gradients ./test_gpt2 --full; else suite gradients ./test_gpt2; fi
+if [ -d "$golden" ]; then
+    suite golden ./test_gpt2 --golden "$golden"
+else
+    suite golden echo "SKIP golden cases: set GOLDEN to their folder"
+fi
+for source in test/unit/*.c; do
+    name=$(basename "$source" .c)
+    suite "$name" "build/test_$name"
+done
+for name in cli mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
+suite executor test/ptx/test.sh
+
+if $full; then
+    suite more-properties build/test_properties 56
+    for name in other_cpus twin recipe; do suite "$name" "test/suites/$name.sh"; done
+    suite calibration test/ptx/calibrate.sh
+fi
+
+echo "$passed passed, $failed failed, $skipped skipped"
+[ "$failed" = 0 ]

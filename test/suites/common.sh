@@ -1,0 +1,61 @@
+# shellcheck shell=bash
+# What the shell suites share. Each runs from the project's root, and prints one PASS, FAIL or SKIP line a test.
+
+set -u
+cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit 1
+root=$PWD
+scratch=$(mktemp -d)
+failures=0
+trap 'rm -rf "$scratch"; [ "$failures" = 0 ] || exit 1' EXIT
+unset MAKEFLAGS MFLAGS
+cores=$(getconf _NPROCESSORS_ONLN)
+
+pass() { echo "PASS $1"; }
+fail() {
+    echo "FAIL $1"
+    failures=$((failures + 1))
+}
+
+# lacking NAME WHY: a tool is missing. CI installs every tool, so there this is a failure.
+lacking() { if [ -n "${CI:-}" ]; then fail "$1: $2"; else echo "SKIP $1: $2"; fi; }
+
+# check NAME COMMAND...: passes if the command does. Its output is shown only if it fails.
+check() {
+    local name=$1
+    shift
+    if "$@" >"$scratch/check.log" 2>&1; then
+        pass "$name"
+    else
+        fail "$name"
+        grep -v '^PASS' "$scratch/check.log" | tail -n 30 | sed 's/^/    /'
+    fi
+}
+
+# exits_with STATUS TEXT COMMAND...: the command must exit so, with TEXT in its one or two lines of error.
+exits_with() {
+    local wanted=$1 text=$2 status=0
+    shift 2
+    "$@" >"$scratch/stdout" 2>"$scratch/stderr" || status=$?
+    echo "status $status: $(cat "$scratch/stderr")"
+    [ "$status" = "$wanted" ] && grep -qF -- "$text" "$scratch/stderr" && [ "$(wc -l <"$scratch/stderr")" -le 2 ]
+}
+
+# refuses TEXT COMMAND...: a test that bad input gets status 2 and this message.
+refuses() { check "refuses: $1" exits_with 2 "$@"; }
+
+# values KEY [FILE]: the numbers under that key in JSON text, one a line.
+values() { sed -n "s/.*\"$1\": \([-+.e0-9]*\).*/\1/p" "${@:2}"; }
+
+# within TOLERANCE A B: two lists of numbers are equally long, not empty, and that close.
+within() {
+    paste <(echo "$2") <(echo "$3") | awk -v limit="$1" '
+        { print; if (NF != 2 || $1 - $2 > limit || $2 - $1 > limit) bad = 1 }
+        END { exit bad || NR == 0 }'
+}
+
+# build_variant NAME MAKE_ARGUMENTS...: builds the CPU programs and tests another way, in build/NAME.
+build_variant() {
+    local name=$1
+    shift
+    make -s -C "$root" -j"$cores" BUILD="build/$name" BIN="build/$name" "$@" test-programs
+}

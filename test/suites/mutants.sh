@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Shows that the gradient check can fail: it plants one mistake in a copy of the source, and expects test_gpt2 to
+# exit with 1 and name a tensor that the mistake reaches.
+# shellcheck source=test/suites/common.sh
+source "$(dirname "$0")/common.sh"
+mkdir "$scratch/build"
+cp -pR Makefile train_gpt2.c lib test "$scratch"
+cp -pR build/flags build/lib build/test build/*.[cod] "$scratch/build"
+cd "$scratch" || exit 1
+
+# caught FILE SED_SCRIPT TENSOR OPTIONS...
+caught() {
+    local file=$1 script=$2 tensor=$3 status=0
+    shift 3
+    "$root/test_gpt2" "$@" >/dev/null || { echo "the case fails without the mistake" && return 1; }
+    sed "$script" "$root/$file" >"$file"
+    ! cmp -s "$root/$file" "$file" || { echo "the line to break is not in $file" && return 1; }
+    make -s test_gpt2 && { ./test_gpt2 "$@" >report || status=$?; }
+    cp "$root/$file" "$file"
+    cat report
+    [ "$status" = 1 ] && grep -q "$tensor .*WRONG" report
+}
+
+check "the gradient check catches a dropped lambda term" \
+    caught lib/cpu/diff.c '/exp_of_dot_backward(difference->q2/d' h.0.attn.lambda_q2 --attention diff
+check "the gradient check catches lambda dropped from the second map's gradient" \
+    caught lib/cpu/attention.c 's/minus_lambda = vec_set(.*)/minus_lambda = vec_set(-1)/' h.1.attn.c_attn.weight --attention diff
+check "the gradient check catches a wrong rotary sign in the backward pass" \
+    caught lib/cpu/rope.c '/rotate(d_head/s/-1)/1)/' h.1.attn.c_attn.weight --position rope
+check "the gradient check catches a wrong rotary sign in both passes" \
+    caught lib/attention/attention.c 's/(float)sin(/-&/' logits --position rope
+check "the gradient check catches a window that is off by one" \
+    caught lib/attention/slots.h 's/? slot - attention->window :/? slot - attention->window + 1 :/' logits --window 4

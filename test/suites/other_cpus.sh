@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# The paths that this machine's own build does not take: plain C without OpenMP, AVX2, clang, and NEON under qemu.
+# shellcheck source=test/suites/common.sh
+source "$(dirname "$0")/common.sh"
+
+# passes NAME LAUNCHER MAKE_ARGUMENTS...
+passes() {
+    build_variant "$1" "${@:3}" && "$2" "build/$1/test_gpt2" && "$2" "build/$1/test_kernels" && "$2" "build/$1/test_properties" 3
+}
+
+check "plain C without OpenMP" passes plain env ARCH=-DPLAIN_C OPENMP=-Wno-unknown-pragmas
+if grep -qsw avx2 /proc/cpuinfo; then
+    check "AVX2" passes avx2 env ARCH="-mavx2 -mfma"
+else
+    echo "SKIP AVX2: this processor does not have it"
+fi
+if [ "$(uname -m)" = x86_64 ]; then check "AVX-512 compiles" build_variant avx512 ARCH=-mavx512f; fi
+if command -v clang >/dev/null; then check "clang" passes clang env CC=clang; else lacking clang "it is not installed"; fi
+if command -v aarch64-linux-gnu-gcc >/dev/null && command -v qemu-aarch64 >/dev/null; then
+    export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
+    check "NEON under qemu" passes neon qemu-aarch64 CC=aarch64-linux-gnu-gcc ARCH=
+else
+    lacking NEON "it needs Debian's gcc-aarch64-linux-gnu and qemu-user"
+fi

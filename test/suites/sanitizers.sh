@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# The property tests, the readers and the command line again, under ASan and UBSan.
+# shellcheck source=test/suites/common.sh
+source "$(dirname "$0")/common.sh"
+flags="-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
+
+# shellcheck disable=SC2086
+if ! { echo 'int main(void) { return 0; }' | ${CC:-cc} $flags -x c - -o "$scratch/probe" && "$scratch/probe"; } 2>/dev/null; then
+    lacking "ASan and UBSan" "this compiler cannot build and run a program with them"
+    exit
+fi
+check "builds with ASan and UBSan" build_variant sanitized CFLAGS="$flags"
+for program in properties kernels formats training; do
+    check "$program under ASan and UBSan" "build/sanitized/test_$program"
+done
+check "the command line under ASan and UBSan" test/suites/cli.sh build/sanitized/train_gpt2

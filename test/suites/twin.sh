@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Holds the PyTorch twin to the C code, and runs the benchmark once to see that it works.
+# shellcheck source=test/suites/common.sh
+source "$(dirname "$0")/common.sh"
+if ! python=$(dev/python-with torch); then
+    lacking "the PyTorch twin" "PyTorch could not be installed"
+    exit
+fi
+PYTHONPATH=dev "$python" test/twin_check.py "$scratch" || failures=1
+check "the benchmark runs" make -s bench ARGS="--shapes tiny --kinds diff --rounds 1"

@@ -1,0 +1,13 @@
+// Test cases with seeded random settings.
+#pragma once
+
+#include "test/support/subject.h"
+
+typedef struct {
+    Case test_case;
+    char options[512];  // as they would be typed, so that a failure can be run again
+} RandomCase;
+
+// Two layers: the first of the given kind, and the second of any. Every variant setting is drawn from the
+// table of settings, so a new choice is covered without being listed. Odd seeds have a document mask.
+RandomCase random_case(int seed, int kind, int context, int head_size, int batch);

@@ -1,0 +1,64 @@
+"""The twin loads a checkpoint of train_gpt2's, and both then evaluate it and train on from it."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import twin
+
+CASES = [
+    "--position learned",
+    "--position none --no-bias --window 5",
+    "--rope-fraction 0.5 --rope-base 50 --qk-norm --attention-scale 0.7 --document-mask",
+    "--attention diff",
+    "--attention diff --subln rms-plain --window 9@1 --document-mask",
+    "--attention diff --subln layer --lambda-init 0.3 --position learned",
+    "--attention diff --subln none",
+    "--attention paired",
+    "--attention paired --paired-stagger head-parity --window 7 --document-mask",
+    "--attention paired@0 --attention diff@1 --paired-stagger none",
+]
+BATCH, STEPS, TOLERANCE = 4, 10, 1e-5
+
+
+def train_gpt2(options):
+    return subprocess.run(
+        ["./train_gpt2", *options.split()], check=True, capture_output=True, text=True
+    ).stdout
+
+
+def worst_error(options, data, folder):
+    # Training first at a high rate makes the weights large enough for every setting to matter.
+    size = "--layers 2 --heads 4 --channels 32 --context 24"
+    train_gpt2(f"{size} {options} --train {data} --steps 150 --lr 1e-2 --warmup 10 --out {folder}/start")
+    start = folder / "start" / "latest"
+    ours = [json.loads(train_gpt2(f"eval --init {start} --val {data}"))["val_loss"]]
+    train_gpt2(
+        f"--init {start} --train {data} --overfit -b {BATCH} -x {STEPS} -l 1e-3 -c 0.1 --out {folder}/more"
+    )
+    lines = map(json.loads, (folder / "more" / "metrics.jsonl").read_text().splitlines())
+    ours += [line["train_loss"] for line in lines if "train_loss" in line]
+
+    model, tokens = twin.Twin.load(start), twin.read_tokens(data)
+    theirs = [twin.evaluate(model, tokens)["val_loss"]]
+    inputs, targets = twin.windows(tokens, model.context)
+    trainer = twin.Trainer(model, 1e-3)
+    theirs += [trainer.step(inputs[:BATCH], targets[:BATCH]) for _ in range(STEPS)]
+    return max(abs(a - b) / b for a, b in zip(ours, theirs, strict=True))
+
+
+def main():
+    scratch = Path(sys.argv[1])
+    data = scratch / "text.txt"
+    data.write_bytes(Path("train_gpt2.c").read_bytes())
+    failed = False
+    for index, options in enumerate(CASES):
+        # Spaces start documents, so that rows hold several.
+        error = worst_error(f"{options} --eos-token 32", data, scratch / str(index))
+        failed |= not error <= TOLERANCE
+        print("PASS" if error <= TOLERANCE else "FAIL", f"the twin's losses match ({error:.1e}): {options}")
+    sys.exit(failed)
+
+
+main()

@@ -1,0 +1,109 @@
+// Properties that any correct model has, on seeded random cases of awkward shapes.
+#include <math.h>
+#include <string.h>
+
+#include "lib/batch.h"
+#include "lib/numbers.h"
+#include "lib/random.h"
+#include "test/support/check.h"
+#include "test/support/random_case.h"
+
+static bool is_ordinary(const Subject *subject, int64_t n) {
+    return subject->batch.inputs[n] != subject->model.config.eos_token;
+}
+
+// Changes one token of the last row, and sees which logits move. `reach` says whether the token at t may.
+static bool only_reachable_logits_move(Subject *subject, int changed,
+                                       bool (*reach)(const int32_t *starts, int changed, int t)) {
+    Batch *batch = &subject->batch;
+    int64_t V = subject->model.config.vocab, row = batch_tokens(batch) - batch->length;
+    while (changed > 0 && !is_ordinary(subject, row + changed)) changed--;
+    float *before = subject_logits(subject);
+    int32_t original = batch->inputs[row + changed];
+    batch->inputs[row + changed] = original == 0 ? 1 : 0;
+    float *after = subject_logits(subject);
+    batch->inputs[row + changed] = original;
+
+    bool ok = same_bits(before, after, row * V);  // the other rows
+    for (int t = 0; t < batch->length; t++) {
+        bool moved = !same_bits(before + (row + t) * V, after + (row + t) * V, V);
+        if (t == changed) ok &= moved;
+        if (!reach(batch->document_starts + row, changed, t)) ok &= !moved;
+    }
+    free(before), free(after);
+    return ok;
+}
+
+static bool is_not_earlier(const int32_t *starts, int changed, int t) { return (void)starts, t >= changed; }
+static bool is_in_same_document(const int32_t *starts, int changed, int t) {
+    return starts[t] == starts[changed];
+}
+
+static double accumulation_error(Subject *subject) {
+    const Batch *whole = &subject->batch;
+    float *expected = subject_gradients(subject, NULL);
+    for (int row = 0; row < whole->rows; row += 2) {
+        int64_t first = (int64_t)row * whole->length;
+        Batch part = {(int)min64(2, whole->rows - row), whole->length, whole->inputs + first,
+                      whole->targets + first, whole->document_starts + first};
+        model_accumulate(&subject->model, &part, 1 / (float)batch_tokens(whole));
+    }
+    Totals unused;
+    MUST(subject->on->collect(subject->on, &unused, (Tensor){0}, &setup_error));
+    float *got = subject_take_gradients(subject);
+    const char *worst = NULL;
+    double error = worst_gradient_error(subject, got, expected, &worst);
+    free(expected), free(got);
+    return error;
+}
+
+// Whether two steps under each case give the same losses and weights, to the bit.
+static bool train_alike(const Case *a, const Case *b) {
+    Subject first, second;
+    subject_create(&first, a, cpu_backend_create);
+    subject_create(&second, b, cpu_backend_create);
+    bool ok = true;
+    for (int step = 0; step < 2; step++)
+        ok &= subject_step(&first, step, 1e-3) == subject_step(&second, step, 1e-3);
+    float *first_weights = subject_weights(&first), *second_weights = subject_weights(&second);
+    ok &= same_bits(first_weights, second_weights, first.size);
+    free(first_weights), free(second_weights), subject_free(&first), subject_free(&second);
+    return ok;
+}
+
+static void check_case(const Case *test_case, const char *name) {
+    Subject subject;
+    subject_create(&subject, test_case, cpu_backend_create);
+    int changed = (int)(random_bits(test_case->seed, 0) % test_case->context);
+    check(only_reachable_logits_move(&subject, changed, is_not_earlier), "a token moves no earlier logit: %s",
+          name);
+    if (test_case->config.document_mask)
+        check(only_reachable_logits_move(&subject, changed / 2, is_in_same_document),
+              "a token moves no other document: %s", name);
+    double error = accumulation_error(&subject);
+    check(error <= 1e-5, "micro-batches add up to the whole batch (%.1e): %s", error, name);
+    subject_free(&subject);
+
+    Case one = *test_case, many = *test_case, recomputing = *test_case;
+    one.machine.threads = 1;
+    many.machine.threads = 2 + (int)(test_case->seed % 6);
+    recomputing.recompute = 1 + (int)(test_case->seed % 2);
+    check(train_alike(&one, &many), "1 and %d threads give the same bits: %s", many.machine.threads, name);
+    check(train_alike(&one, &recomputing), "--recompute %d gives the same bits: %s", recomputing.recompute,
+          name);
+}
+
+// An argument gives the number of cases for each kind.
+int main(int argc, char **argv) {
+    static const int contexts[] = {1, 63, 65, 150, 2, 33, 290},
+                     head_sizes[] = {8, 128, 32, 20, 64, 12, 16, 40};
+    int count = argc > 1 ? (int)strtol(argv[1], NULL, 10) : COUNT_OF(head_sizes);
+    for (int kind = 0; attention_kind(kind); kind++) {
+        for (int i = 0; i < count; i++) {
+            RandomCase drawn = random_case(1000 * kind + i, kind, contexts[i % COUNT_OF(contexts)],
+                                           head_sizes[(i + kind) % COUNT_OF(head_sizes)], i % 2 ? 3 : 5);
+            check_case(&drawn.test_case, drawn.options);
+        }
+    }
+    return checks_finish();
+}
