@@ -5,11 +5,12 @@ ROOT := $(abspath ../..)
 # The stand-ins take their structures from the toolkit's headers, so each toolkit gets its own folder.
 CUDA_VERSION := $(shell $(NVCC) --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
 ifeq ($(CUDA_VERSION),)
-$(error The executor needs the CUDA toolkit's headers, but "$(NVCC)" does not run. Put nvcc on PATH or set NVCC)
+$(error The executor needs the CUDA toolkit, but "$(NVCC)" does not run. Put nvcc on PATH or set NVCC)
 endif
 MAJOR := $(firstword $(subst ., ,$(CUDA_VERSION)))
 OUT := $(ROOT)/build/ptx/cuda-$(CUDA_VERSION)
-CUDA_INCLUDE = $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^.. INCLUDES="-I\([^"]*\)".*/\1/p')
+CUDA_INCLUDE = $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | \
+	sed -n 's/^.. INCLUDES="-I\([^"]*\)".*/\1/p')
 
 SOURCES := $(wildcard host/*.c interpreter/*.c)
 HEADERS := $(wildcard host/*.h interpreter/*.h)
@@ -26,7 +27,7 @@ SPEED := -O3 -march=native -fno-math-errno -fno-trapping-math -fno-semantic-inte
 target = -gencode arch=compute_$(1),code=[compute_$(1),sm_$(1)]
 NVCC_FLAGS := -std=c++17 -lineinfo -cudart shared --no-compress
 
-.PHONY: all folder preload tests tidy
+.PHONY: all folder preload tests speed tidy
 .DELETE_ON_ERROR:
 all: $(LIBRARIES)
 
@@ -70,6 +71,12 @@ $(OUT)/tests/runtime.cu.o: EXTRA_FLAGS = $(call target,75)
 $(OUT)/tests/suite: $(patsubst %,$(OUT)/tests/%.cu.o,instructions cublas runtime faults harness)
 	$(NVCC) -cudart shared $(call target,80) $^ -lcublasLt -lcublas -o $@
 
+$(OUT)/tests/speed: $(OUT)/tests/speed.cu.o $(OUT)/tests/harness.cu.o
+	$(NVCC) -cudart shared $(call target,80) $^ -lcublas -o $@
+
+speed: $(LIBRARIES) $(OUT)/tests/speed
+	./run $(OUT)/tests/speed speed
+
 # ---- Calibration against other people's code, which is downloaded for this alone ----
 
 CUTLASS := nvidia-cutlass==4.2.0.0
@@ -99,6 +106,6 @@ $(OUT)/calibration/cute $(OUT)/calibration/triton: %: %.cu.o $(OUT)/tests/harnes
 	$(NVCC) -cudart shared $(call target,80) $^ -o $@
 
 tidy:
-	clang-tidy --quiet $(SOURCES) -- $(LANGUAGE)
+	printf '%s\n' $(SOURCES) | xargs -P $(shell nproc) -I{} clang-tidy --quiet {} -- $(LANGUAGE)
 	gcc $(LANGUAGE) -Werror -fsyntax-only $(SOURCES)
 	clang $(LANGUAGE) -Werror -fsyntax-only $(SOURCES)

@@ -30,7 +30,7 @@ attempt() {
     local output
     output=$("${@:2}" 2>&1) && return
     echo "$output" >&2
-    fail "$1" "$2 failed"
+    fail "$1" "this step failed: ${*:2}"
     return 1
 }
 

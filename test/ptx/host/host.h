@@ -78,8 +78,8 @@ void device_fill(u64 address, u8 value, size_t bytes);
 
 struct CUstream_st;
 // `work` gets `argument`, which comes from zeroed() and is freed afterwards.
-void enqueue(struct CUstream_st *stream, void (*work)(void *), void *argument);
-void finish_stream(struct CUstream_st *stream);
+void enqueue(struct CUstream_st *handle, void (*work)(void *), void *argument);
+void finish_stream(struct CUstream_st *handle);
 void finish_all_streams(void);
 
 // ---- runtime.c ----

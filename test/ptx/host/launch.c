@@ -194,7 +194,7 @@ static void check_launch(const Entry *entry, dim3 grid, dim3 block, size_t share
         fault("launch of %s: a block of (%u, %u, %u) is empty or past the limit of %d threads", name, block.x,
               block.y, block.z, kernel->max_threads);
     // Registers are handed out eight a thread at a time, to four warps at a time.
-    if (ROUND_UP(entry->registers, 8) * ROUND_UP(threads, 128) > REGISTERS_PER_BLOCK)
+    if (ROUND_UP((u64)entry->registers, 8) * ROUND_UP(threads, 128) > REGISTERS_PER_BLOCK)
         fault("launch of %s: %lu threads of %d registers are past the limit of %d; add __launch_bounds__",
               name, threads, entry->registers, REGISTERS_PER_BLOCK);
     size_t total = shared + kernel->static_shared_bytes;

@@ -97,13 +97,13 @@ void locate(Warp *warp, Access access, u8 *where[LANES]) {
     const Instruction *in = warp->in;
     const u32 *base = OPERAND(access.operand);
     u64 addresses[LANES], width = in->wide >> access.operand & 1 ? UINT64_MAX : UINT32_MAX;
-    u32 misaligned = 0;
+    u32 low_bits = 0;
     EACH_LANE(lane) addresses[lane] = (get_u64(base, lane) + access.offset) & width;
-    for (int lane = 0; lane < LANES; lane++)
-        misaligned |= (u32)(((base[lane] + (u32)access.offset) & (access.bytes - 1)) != 0) << lane;
-    EACH_LANE_IN(lane, misaligned & access.lanes) {
-        lane_fault(warp, lane, "a %s of %d bytes is misaligned: its address is %#lx", VERBS[access.kind],
-                   access.bytes, addresses[lane]);
+    for (int lane = 0; lane < LANES; lane++) low_bits |= base[lane] + (u32)access.offset;
+    EACH_LANE_IN(lane, low_bits & (access.bytes - 1) ? access.lanes : 0) {
+        if (addresses[lane] & (access.bytes - 1))
+            lane_fault(warp, lane, "a %s of %d bytes is misaligned: its address is %#lx", VERBS[access.kind],
+                       access.bytes, addresses[lane]);
     }
     switch (access.space) {
         case SHARED: locate_shared(warp, access, addresses, where); break;

@@ -28,25 +28,14 @@ typedef struct {
 } Decoder;
 
 // Until assign_rows, an operand is an index in kernel->values, which starts with the fixed rows.
+// clang-format off
 static const char *const FIXED_NAMES[FIXED_ROWS] = {
     [ROW_DISCARD] = "_",
-    [ROW_TID] = "%tid.x",
-    "%tid.y",
-    "%tid.z",
-    "%ntid.x",
-    "%ntid.y",
-    "%ntid.z",
-    "%ctaid.x",
-    "%ctaid.y",
-    "%ctaid.z",
-    "%nctaid.x",
-    "%nctaid.y",
-    "%nctaid.z",
-    "%laneid",
-    "%warpid",
-    "%lanemask_lt",
-    "%dynamic_smem_size",
+    [ROW_TID] = "%tid.x", "%tid.y", "%tid.z",         [ROW_NTID] = "%ntid.x", "%ntid.y", "%ntid.z",
+    [ROW_CTAID] = "%ctaid.x", "%ctaid.y", "%ctaid.z", [ROW_NCTAID] = "%nctaid.x", "%nctaid.y", "%nctaid.z",
+    [ROW_LANEID] = "%laneid", "%warpid", "%lanemask_lt", "%dynamic_smem_size",
 };
+// clang-format on
 static const char RETURN_LABEL[] = "(return)";
 
 // ---- Names ----
@@ -81,7 +70,7 @@ static void declare(Decoder *d, const Variable *variable) {
         symbol = place_shared(d, variable);
     } else {  // .local, or the .param of a call, which lives in local memory too
         symbol.space = LOCAL;
-        symbol.place = ROUND_UP(kernel->local_bytes, variable->alignment);
+        symbol.place = ROUND_UP((u64)kernel->local_bytes, variable->alignment);
         kernel->local_bytes = symbol.place + variable->bytes;
     }
     APPEND(d->symbols, symbol);

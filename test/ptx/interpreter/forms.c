@@ -24,50 +24,25 @@ typedef struct {
 
 static LIST(Form) forms;
 
+// clang-format off
 static const struct {
     const char *word;
     u32 bits;
 } MODIFIERS[] = {
-    {"eq", EQUAL},
-    {"ne", LESS | GREATER},
-    {"lt", LESS},
-    {"le", LESS | EQUAL},
-    {"gt", GREATER},
-    {"ge", GREATER | EQUAL},
-    {"lo", LESS},
-    {"ls", LESS | EQUAL},
-    {"hi", GREATER},
-    {"hs", GREATER | EQUAL},
-    {"equ", EQUAL | UNORDERED},
-    {"neu", LESS | GREATER | UNORDERED},
-    {"ltu", LESS | UNORDERED},
-    {"leu", LESS | EQUAL | UNORDERED},
-    {"gtu", GREATER | UNORDERED},
-    {"geu", GREATER | EQUAL | UNORDERED},
-    {"num", LESS | EQUAL | GREATER},
-    {"nan", UNORDERED},
-    {"and", AND},
-    {"or", OR},
-    {"xor", XOR},
-    {"rz", TO_ZERO},
-    {"rm", DOWN},
-    {"rp", UP},
-    {"rni", INTEGRAL},
-    {"rzi", INTEGRAL | TO_ZERO},
-    {"rmi", INTEGRAL | DOWN},
-    {"rpi", INTEGRAL | UP},
-    {"ftz", FTZ},
-    {"sat", SAT},
-    {"relu", RELU},
-    {"NaN", KEEP_NAN},
-    {"trans", TRANSPOSE},
-    {"global", GLOBAL},
-    {"shared", SHARED},
-    {"shared::cta", SHARED},
-    {"local", LOCAL},
-    {"const", CONSTANT},
-    {"param", CONSTANT},
+    {"eq", EQUAL},           {"equ", EQUAL | UNORDERED},           {"ne", LESS | GREATER},
+    {"lt", LESS},            {"ltu", LESS | UNORDERED},            {"neu", LESS | GREATER | UNORDERED},
+    {"le", LESS | EQUAL},    {"leu", LESS | EQUAL | UNORDERED},    {"num", LESS | EQUAL | GREATER},
+    {"gt", GREATER},         {"gtu", GREATER | UNORDERED},         {"nan", UNORDERED},
+    {"ge", GREATER | EQUAL}, {"geu", GREATER | EQUAL | UNORDERED},
+    {"lo", LESS}, {"ls", LESS | EQUAL}, {"hi", GREATER}, {"hs", GREATER | EQUAL},
+    {"and", AND}, {"or", OR}, {"xor", XOR},
+    {"rz", TO_ZERO}, {"rm", DOWN}, {"rp", UP},
+    {"rni", INTEGRAL}, {"rzi", INTEGRAL | TO_ZERO}, {"rmi", INTEGRAL | DOWN}, {"rpi", INTEGRAL | UP},
+    {"ftz", FTZ}, {"sat", SAT}, {"relu", RELU}, {"NaN", KEEP_NAN}, {"trans", TRANSPOSE},
+    {"global", GLOBAL}, {"shared", SHARED}, {"shared::cta", SHARED}, {"local", LOCAL},
+    {"const", CONSTANT}, {"param", CONSTANT},
 };
+// clang-format on
 
 void add_form(const char *pattern, Role role, Handler *handler, int line) {
     APPEND(forms, (Form){pattern, role, handler, line});
@@ -139,6 +114,8 @@ void choose_form(Instruction *in, const char *spelling) {
     Form best = {"", MASKED, run_unsupported, INT32_MAX};
     for (const Form *form = forms.items; form < forms.items + forms.count; form++)
         if (form->line < best.line && matches(form->pattern, &words)) best = *form;
+    bool may_negate = best.role >= COLLECTIVE || !strncmp(spelling, "set", 3);
+    if (in->negated && !may_negate) best.role = MASKED, best.handler = run_unsupported;
     in->role = best.role, in->run = best.handler;
     if (strstr(spelling, "L2::cache_hint")) in->operands--;  // the policy changes only speed
     bool has_modes = in->modifiers & (TO_ZERO | DOWN | UP | FTZ | SAT);

@@ -23,12 +23,11 @@ void run_with_float_modes(Warp *warp, const Instruction *in) {
 }
 
 // min and max pass over a NaN unless .NaN is given, and put -0 below +0.
-#define EXTREMES(T)                                                                              \
-    static inline T smaller_##T(T a, T b, u32 modifiers) {                                       \
-        T tie = T##_of_bits(bits_of_##T(a) | bits_of_##T(b)), number = a == b              ? tie \
-                                                                       : a < b || isnan(b) ? a   \
-                                                                                           : b;  \
-        return modifiers & KEEP_NAN && (isnan(a) || isnan(b)) ? NAN : number;                    \
+#define EXTREMES(T)                                                      \
+    static inline T smaller_##T(T a, T b, u32 modifiers) {               \
+        if (modifiers & KEEP_NAN && (isnan(a) || isnan(b))) return NAN;  \
+        if (a == b) return T##_of_bits(bits_of_##T(a) | bits_of_##T(b)); \
+        return a < b || isnan(b) ? a : b;                                \
     }
 EXTREMES(f32)
 EXTREMES(f64)
@@ -59,8 +58,8 @@ ARITHMETIC(f64, )
 
 // tanh.approx promises only 11 bits. Giving it just one more keeps an fp32 test from passing by luck.
 static inline f32 coarse_tanh(f32 x) {
-    return !isnormal(x) && !isinf(x) ? x
-                                     : f32_of_bits((bits_of_f32(hyperbolic_tangent(x)) + 0x800) & ~0xfffU);
+    f32 rounded = f32_of_bits((bits_of_f32(hyperbolic_tangent(x)) + 0x800) & ~0xfffU);
+    return fabsf(x) >= 0x1p-126F ? rounded : x;  // a subnormal or a NaN passes through
 }
 SAME_TYPE("tanh approx f32", f32, coarse_tanh(a))
 SAME_TYPE("div approx [ftz] f32", f32, (a * flush_subnormal(1 / b)))
@@ -69,9 +68,9 @@ SAME_TYPE("lg2 approx [ftz] f32", f32, log2f(a))
 SAME_TYPE("sin approx [ftz] f32", f32, sinf(a))
 SAME_TYPE("cos approx [ftz] f32", f32, cosf(a))
 
-// ---- 16-bit formats: computed in f64 and rounded once. A lone value is a pair whose upper half is junk.
-// ----
+// ---- 16-bit formats ----
 
+// Computed in f64 and rounded once. A lone value is a pair whose upper half is junk.
 #define HALF_FORMAT(name, words, format, expression)                                             \
     static inline u32 name(u32 first, u32 second, u32 third, u32 modifiers) {                    \
         f64 a = f32_of_##format(first), b = f32_of_##format(second), c = f32_of_##format(third), \

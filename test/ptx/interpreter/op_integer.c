@@ -68,13 +68,13 @@ SAME_TYPE("abs s64", s64, a < 0 ? -a : a)
     SAME_TYPE("rem " #T, T, b == 0 ? (T)-1 : IS_MINUS_ONE(T, b) ? (T)0 : (T)(a % b))
 EACH_INTEGER(SIGN_MATTERS)
 
-#define HIGH_PRODUCTS(T, Double)                         \
-    SAME_TYPE("mul hi " #T, T, (Double)a *b >> WIDTH(a)) \
+#define HIGH_PRODUCTS(T, Double)                            \
+    SAME_TYPE("mul hi " #T, T, ((Double)a * b) >> WIDTH(a)) \
     SAME_TYPE("mad hi " #T, T, ((Double)a * b >> WIDTH(a)) + c)
-#define ALL_PRODUCTS(T, Double)                             \
-    HIGH_PRODUCTS(T, Double)                                \
-    LANEWISE("mul wide " #T, Double, T, T, T, (Double)a *b) \
-    LANEWISE("mad wide " #T, Double, T, T, Double, (Double)a *b + c)
+#define ALL_PRODUCTS(T, Double)                                \
+    HIGH_PRODUCTS(T, Double)                                   \
+    LANEWISE("mul wide " #T, Double, T, T, T, ((Double)a * b)) \
+    LANEWISE("mad wide " #T, Double, T, T, Double, ((Double)a * b + c))
 ALL_PRODUCTS(u16, u32)
 ALL_PRODUCTS(s16, s32)
 ALL_PRODUCTS(u32, u64)
@@ -142,6 +142,7 @@ static inline u64 insert(u64 field, u64 into, u8 start, u8 length) {
     LANEWISE("bfi b" #bits, u##bits, u##bits, u##bits, u32, insert(a, b, c, e))
 BIT_FIELDS(32)
 BIT_FIELDS(64)
+SAME_TYPE("bmsk clamp b32", u32, a < 32 ? low_bits(b) << a : 0)
 
 // Bit i of the table is the result for the inputs that spell i in binary.
 static inline u32 look_up_bits(u32 a, u32 b, u32 c, u32 table) {

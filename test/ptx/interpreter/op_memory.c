@@ -15,7 +15,7 @@
 static Access plain_access(const Warp *warp, AccessKind kind) {
     const Instruction *in = warp->in;
     u32 space = in->modifiers & (GLOBAL | SHARED | LOCAL | CONSTANT);
-    return (Access){kind, space, warp->active, in->type[0].bytes * in->vector, in->outputs, in->offset[0]};
+    return (Access){kind, space, in->type[0].bytes * in->vector, in->outputs, warp->active, in->offset[0]};
 }
 
 static u64 read_bytes(const u8 *from, int bytes) {
@@ -62,11 +62,17 @@ static void load(Warp *warp, const Instruction *in) {
     Type type = in->type[0];
     for (size_t k = 0; k < in->vector; k++) {
         u32 *row = OPERAND(k);
-        if (type.bytes == 4 && !(in->wide >> k & 1))
-            EACH_LANE_IN(lane, access.lanes) row[lane] = ((const u32 *)where[lane])[k];
-        else
-            EACH_LANE_IN(lane, access.lanes)
-        put_operand(warp, in, k, lane, extend(read_bytes(where[lane] + k * type.bytes, type.bytes), type));
+        bool fast = access.lanes == ALL_LANES && !(in->wide >> k & 1);
+        if (fast && type.bytes == 4) {
+            for (int lane = 0; lane < LANES; lane++) row[lane] = ((const u32 *)where[lane])[k];
+        } else if (fast && type.bytes == 2 && type.kind != SIGNED) {
+            for (int lane = 0; lane < LANES; lane++) row[lane] = ((const u16 *)where[lane])[k];
+        } else {
+            EACH_LANE_IN(lane, access.lanes) {
+                put_operand(warp, in, k, lane,
+                            extend(read_bytes(where[lane] + k * type.bytes, type.bytes), type));
+            }
+        }
     }
 }
 FORM("ld|ldu " SPACE " " ORDERING " " CACHE_HINTS " " DATA, MASKED, load)
@@ -149,14 +155,14 @@ static void copy_async(Warp *warp, const Instruction *in) {
         int wanted = source_bytes(warp, in, lane);
         if (wanted) *(wanted == bytes ? &whole : &partial) |= 1U << lane;
     }
-    locate(warp, (Access){ASYNC_WRITE, SHARED, warp->active, bytes, 0, in->offset[0]}, targets);
-    locate(warp, (Access){READ, GLOBAL, whole, bytes, 1, in->offset[1]}, sources);
+    locate(warp, (Access){ASYNC_WRITE, SHARED, bytes, 0, warp->active, in->offset[0]}, targets);
+    locate(warp, (Access){READ, GLOBAL, bytes, 1, whole, in->offset[1]}, sources);
     EACH_LANE_IN(lane, partial) {  // only the bytes that it reads have to exist
         u64 address = get_u64(OPERAND(1), lane) + in->offset[1];
         if (address % bytes)
             lane_fault(warp, lane, "cp.async's source is misaligned: its address is %#lx", address);
         for (int i = source_bytes(warp, in, lane) - 1; i >= 0; i--)
-            locate(warp, (Access){READ, CONSTANT, 1U << lane, 1, 1, in->offset[1] + i}, sources);
+            locate(warp, (Access){READ, CONSTANT, 1, 1, 1U << lane, in->offset[1] + i}, sources);
     }
     EACH_LANE_IN(lane, warp->active) {
         APPEND(warp->copies,

@@ -123,7 +123,7 @@ FORM("movmatrix sync aligned m8n8 trans b16", WHOLE_WARP, move_matrix)
 static void load_matrices(Warp *warp, const Instruction *in) {
     u8 *where[LANES];
     u32 lanes = ALL_LANES >> (LANES - 8 * in->vector);
-    locate(warp, (Access){READ, in->modifiers & SHARED, lanes, 16, in->outputs, in->offset[0]}, where);
+    locate(warp, (Access){READ, in->modifiers & SHARED, 16, in->outputs, lanes, in->offset[0]}, where);
     for (size_t j = 0; j < in->vector; j++) {
         for (size_t r = 0; r < 8; r++) memcpy(&OPERAND(j)[4 * r], where[8 * j + r], 16);
         if (in->modifiers & TRANSPOSE) transpose(OPERAND(j), OPERAND(j));
@@ -143,8 +143,7 @@ static void multiply_matrices(Warp *warp, const Instruction *in) {
     for (int j = 0; j < 4; j++) {
         const u32 *pairs = OPERAND(A + j);
         EACH_LANE(lane)
-        a[j][0][lane] = f32_of_bf16(pairs[lane]),
-        a[j][1][lane] = f32_of_bits(pairs[lane] & 0xffff0000);
+        a[j][0][lane] = f32_of_bf16(pairs[lane]), a[j][1][lane] = f32_of_bits(pairs[lane] & 0xffff0000);
     }
     ResultRow b[16];
     for (int k = 0; k < 16; k += 2) {

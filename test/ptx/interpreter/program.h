@@ -57,10 +57,10 @@ typedef u32 Row[LANES];
 enum {
     ROW_DISCARD = 0,  // two rows, for the "_" operand and for operands that an instruction does not have
     ROW_SCRATCH = 2,  // three rows
-    ROW_TID = 5,
+    ROW_TID = 5,      // this and the next three have a row each for x, y and z
     ROW_NTID = 8,
     ROW_CTAID = 11,
-    ROW_NCTAID = 14,  // x, y and z of each
+    ROW_NCTAID = 14,
     ROW_LANEID = 17,
     ROW_WARPID,
     ROW_LANEMASK_LT,
@@ -69,28 +69,15 @@ enum {
 };
 
 // The modifiers that are looked at while running.
+// clang-format off
 enum {
-    LESS = 1 << 0,
-    EQUAL = 1 << 1,
-    GREATER = 1 << 2,
-    UNORDERED = 1 << 3,  // the outcomes a comparison accepts
-    AND = 1 << 4,
-    OR = 1 << 5,
-    XOR = 1 << 6,
-    TO_ZERO = 1 << 7,
-    DOWN = 1 << 8,
-    UP = 1 << 9,
-    INTEGRAL = 1 << 10,  // rounding; the default is to nearest
-    FTZ = 1 << 11,
-    SAT = 1 << 12,
-    RELU = 1 << 13,
-    KEEP_NAN = 1 << 14,
-    TRANSPOSE = 1 << 15,
-    GLOBAL = 1 << 16,
-    SHARED = 1 << 17,
-    LOCAL = 1 << 18,
-    CONSTANT = 1 << 19,  // none means a generic address
+    GLOBAL = 1 << 0, SHARED = 1 << 1, LOCAL = 1 << 2, CONSTANT = 1 << 3,   // none means a generic address
+    LESS = 1 << 4, EQUAL = 1 << 5, GREATER = 1 << 6, UNORDERED = 1 << 7,   // what a comparison accepts
+    TO_ZERO = 1 << 8, DOWN = 1 << 9, UP = 1 << 10, INTEGRAL = 1 << 11,     // rounding; by default to nearest
+    AND = 1 << 12, OR = 1 << 13, XOR = 1 << 14,
+    FTZ = 1 << 15, SAT = 1 << 16, RELU = 1 << 17, KEEP_NAN = 1 << 18, TRANSPOSE = 1 << 19,
 };
+// clang-format on
 
 // How the scheduler treats an instruction.
 typedef enum {

@@ -36,15 +36,18 @@ typedef struct {
 } LoggedRead;
 
 static LoggedRead read_log[LOG_LENGTH];
-static u32 logged, lowest_logged, highest_logged;
+static u32 logged, lowest_logged, highest_logged;  // the bounds are granules
 
-static void set_writes(u32 offset, int bytes, u32 stamp) {
-    for (int i = 0; i < bytes; i++) (writes + offset)[i] = stamp;
-    for (size_t granule = offset / GRANULE; granule * GRANULE < offset + bytes; granule++) {
-        u32 newest = 0;
-        for (int i = 0; i < GRANULE; i++) newest = MAX(newest, writes[granule * GRANULE + i]);
-        newest_write[granule] = newest;
-    }
+static inline u32 newest_of(const u32 *stamps, size_t count) {
+    u32 newest = 0;
+    for (size_t i = 0; i < count; i++) newest = MAX(newest, stamps[i]);
+    return newest;
+}
+
+static void set_writes(size_t offset, size_t bytes, u32 stamp) {
+    for (size_t i = 0; i < bytes; i++) writes[offset + i] = stamp;
+    for (size_t granule = offset / GRANULE; granule * GRANULE < offset + bytes; granule++)
+        newest_write[granule] = newest_of(writes + granule * GRANULE, GRANULE);
 }
 
 void close_shared(Span span) { set_writes(span.offset, span.bytes, NO_VARIABLE); }
@@ -140,16 +143,22 @@ static void stamp_logged_reads(void) {
 }
 
 static void track_read(const Warp *warp, Access access, const u32 *offsets) {
-    u32 doubtful = 0, lowest = logged ? lowest_logged : UINT32_MAX, highest = logged ? highest_logged : 0;
-    for (int lane = 0; lane < LANES; lane++)
-        doubtful |= (u32)(newest_write[offsets[lane] / GRANULE] >= last_barrier) << lane;
-    EACH_LANE_IN(lane, doubtful & access.lanes) check_bytes(warp, lane, access, offsets[lane]);
+    u32 lowest = UINT32_MAX, highest = 0;
     for (int lane = 0; lane < LANES; lane++) {
         u32 wanted = -(access.lanes >> lane & 1), low = offsets[lane] | ~wanted,
             high = offsets[lane] & wanted;
         lowest = MIN(lowest, low), highest = MAX(highest, high);
     }
-    lowest_logged = lowest, highest_logged = highest;
+    lowest /= GRANULE, highest /= GRANULE;
+    // Usually nothing near has been written since the barrier, and one sweep shows it.
+    if (highest - lowest > 256 || newest_of(newest_write + lowest, highest - lowest + 1) >= last_barrier) {
+        EACH_LANE_IN(lane, access.lanes) {
+            if (newest_write[offsets[lane] / GRANULE] >= last_barrier)
+                check_bytes(warp, lane, access, offsets[lane]);
+        }
+    }
+    lowest_logged = logged ? MIN(lowest, lowest_logged) : lowest;
+    highest_logged = logged ? MAX(highest, highest_logged) : highest;
     LoggedRead *read = &read_log[logged++];
     memcpy(read->offsets, offsets, sizeof read->offsets);
     read->lanes = access.lanes, read->bytes = access.bytes;
@@ -157,23 +166,37 @@ static void track_read(const Warp *warp, Access access, const u32 *offsets) {
     if (logged == LOG_LENGTH) stamp_logged_reads();
 }
 
-static void track_write(const Warp *warp, int lane, Access access, u32 offset) {
-    u32 granule = offset / GRANULE, newest = newest_write[granule];
-    if (logged && granule >= lowest_logged / GRANULE && granule <= highest_logged / GRANULE)
-        stamp_logged_reads();
-    for (int i = 0; i < GRANULE; i++) newest = MAX(newest, reads[(size_t)granule * GRANULE + i]);
-    if (newest >= last_barrier) check_bytes(warp, lane, access, offset);
-    u32 stamp = access.kind == ASYNC_WRITE ? IN_FLIGHT : now | (warp->index * LANES + lane);
-    if (access.kind == ATOMIC) stamp = merge(writes[offset], stamp | BY_ATOMIC, last_warp_sync[warp->index]);
-    set_writes(offset, access.bytes, stamp);
-    for (int i = 0; i < access.bytes; i += 2) writer[(offset + i) / 2] = warp->in;
+// A plain write that no barrier has retired keeps its stamp, or other threads' atomics would not race with
+// it.
+static u32 stamp_of_atomic(u32 earlier, u32 stamp, u32 warp_sync) {
+    if (!(earlier & BY_ATOMIC) && earlier >= MAX(last_barrier, warp_sync)) return earlier;
+    return merge(earlier, stamp | BY_ATOMIC, warp_sync);
+}
+
+__attribute__((always_inline)) static inline void track_write(const Warp *warp, Access access,
+                                                              const u32 *offsets, size_t bytes) {
+    EACH_LANE_IN(lane, access.lanes) {
+        size_t offset = offsets[lane], granule = offset / GRANULE;
+        if (logged && granule >= lowest_logged && granule <= highest_logged) stamp_logged_reads();
+        if (newest_of(writes + offset, bytes) >= last_barrier ||
+            newest_of(reads + offset, bytes) >= last_barrier)
+            check_bytes(warp, lane, access, offset);
+        u32 stamp = access.kind == ASYNC_WRITE ? IN_FLIGHT : now | (warp->index * LANES + lane);
+        if (access.kind == ATOMIC)
+            stamp = stamp_of_atomic(writes[offset], stamp, last_warp_sync[warp->index]);
+        for (size_t i = 0; i < bytes; i++) writes[offset + i] = stamp;
+        for (size_t i = 0; i < (bytes + 1) / 2; i++) writer[offset / 2 + i] = warp->in;
+        newest_write[granule] = MAX(newest_write[granule], stamp);
+    }
 }
 
 void track_shared(const Warp *warp, Access access, const u32 offsets[LANES]) {
-    if (access.kind == READ)
-        track_read(warp, access, offsets);
-    else
-        EACH_LANE_IN(lane, access.lanes) track_write(warp, lane, access, offsets[lane]);
+    switch (access.kind == READ ? 0 : access.bytes) {  // a constant size makes each loop one instruction
+        case 0: track_read(warp, access, offsets); break;
+        case 4: track_write(warp, access, offsets, 4); break;
+        case 16: track_write(warp, access, offsets, 16); break;
+        default: track_write(warp, access, offsets, access.bytes);
+    }
 }
 
 // A copy counts as written when its thread waits for it, so other threads need a barrier after the wait.

@@ -82,7 +82,7 @@ WIDE_ACCESS(f64, f64_of_bits, bits_of_f64)
         add_form(pattern, role, handler, __LINE__);                                 \
     }
 
-// An instruction "d = expression" on inputs a, b and c of the given types, and e and f of type u32.
+// An instruction "d = expression" on inputs a, b and c of the given types, and e of type u32.
 #define LANEWISE(pattern, D, A, B, C, expression) \
     NAMED_LANEWISE(UNIQUE(lanewise_, __COUNTER__), pattern, D, A, B, C, expression)
 #define NAMED_LANEWISE(name, pattern, D, A, B, C, expression)                   \
@@ -114,7 +114,7 @@ static inline void put_operand(Warp *warp, const Instruction *in, int k, int lan
 
 // The low bytes of `bits` as a value of `type`, extended to 64 bits.
 static inline u64 extend(u64 bits, Type type) {
-    int spare = 64 - (8 * type.bytes << type.pair);
+    int spare = (64 - (8 * type.bytes << type.pair)) & 63;
     return type.kind == SIGNED ? (u64)((s64)(bits << spare) >> spare) : bits << spare >> spare;
 }
 
@@ -126,10 +126,10 @@ typedef enum { READ, WRITE, ATOMIC, ASYNC_WRITE } AccessKind;
 #define SHARED_WINDOW ((u64)0xfe00 << 48)
 #define LOCAL_WINDOW ((u64)0xfd00 << 48)
 
+// Small enough to be passed in registers.
 typedef struct {
-    AccessKind kind;
-    u32 space, lanes;
-    int bytes, operand;
+    u8 kind, space, bytes, operand;  // the operand holds the address
+    u32 lanes;
     s64 offset;
 } Access;
 

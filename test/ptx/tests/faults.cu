@@ -151,6 +151,15 @@ KERNEL(read_among_atomics, 64, 64, "race between") {
     out[THREAD] = count;  // caught here
 }
 
+KERNEL(atomics_before_the_first_value, 32, 32, "race between lanes") {
+    __shared__ int count;
+    if (THREAD == 0) count = 0;
+    if (!broken) __syncwarp();
+    atomicAdd(&count, 1);  // caught here
+    __syncwarp();
+    out[THREAD] = count;
+}
+
 // More reads than the executor logs, and more barriers than its clock counts.
 KERNEL(race_late_in_a_long_kernel, 32, 0, "race between lanes") {
     __shared__ volatile float shared[33];

@@ -117,6 +117,7 @@ EQUAL(prmt, u32, u32, PTX("prmt.b32 %0, %1, %2, 0xb051;"),
 EQUAL(bfe, u32, u32, PTX(".reg .b32 t; bfe.s32 t, %1, 5, 9; bfe.u32 %0, %2, 28, 9; add.s32 %0, %0, t;"),
       (s32(a << 18) >> 23) + (b >> 28))
 EQUAL(bfi, u32, u32, PTX("bfi.b32 %0, %1, %2, 8, 12;"), (b & 0xfff000ff) | (a & 0xfff) << 8)
+EQUAL(bmsk, u32, u32, PTX("bmsk.clamp.b32 %0, %1, 5;"), a < 32 ? 31u << a : 0)
 EQUAL(slct, u32, s32, PTX("slct.b32.s32 %0, %1, %2, %3;"), c >= 0 ? a : b)
 
 // ---- Floats ----

@@ -210,7 +210,8 @@ struct Card {
 };
 
 static Card card() {
-    for (Card known : {Card{"a100", 80, 163}, {"rtx4090", 89, 99}, {"h100", 90, 227}, {"t4", 75, 64}})
+    const Card CARDS[] = {{"a100", 80, 163}, {"rtx4090", 89, 99}, {"h100", 90, 227}, {"t4", 75, 64}};
+    for (Card known : CARDS)
         if (!strcmp(label, known.option)) return known;
     abort();
 }
