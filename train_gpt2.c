@@ -216,12 +216,12 @@ static void block_backward(Model *model, Block *block) {
     on->gelu_linear_backward(on, d_hidden, &block->gelu, block->fc_proj, d_stream);
     if (norms_were_dropped) normalise(on, &block->ln_2);
     on->linear_backward(on, d_narrow, block->fc, NULL, d_hidden, block->ln_2.out);
-    on->norm_backward(on, d_stream, &block->ln_2, d_narrow);
+    on->norm_backward(on, d_stream, none, &block->ln_2, d_narrow);
 
     on->linear_backward(on, d_narrow, block->attention_proj, NULL, d_stream, block->attention.problem.out);
     if (norms_were_dropped) normalise(on, &block->ln_1);
     attention_backward(on, d_narrow, &block->attention, d_narrow, block->ln_1.out, model->d_wide);
-    on->norm_backward(on, d_stream, &block->ln_1, d_narrow);
+    on->norm_backward(on, d_stream, none, &block->ln_1, d_narrow);
 }
 
 void model_accumulate(Model *model, const Batch *batch, float loss_scale) {
@@ -232,7 +232,7 @@ void model_accumulate(Model *model, const Batch *batch, float loss_scale) {
     Tensor d_normalised = model->branch;
     on->classify(on, d_normalised, model->wte, model->ln_f.out, loss_scale);
     on->zero(on, model->d_stream);
-    on->norm_backward(on, model->d_stream, &model->ln_f, d_normalised);
+    on->norm_backward(on, model->d_stream, none, &model->ln_f, d_normalised);
     for (int layer = model->config.layers - 1; layer >= 0; layer--)
         block_backward(model, &model->blocks[layer]);
     on->embed_backward(on, model->wte, model->wpe, model->d_stream);

@@ -37,12 +37,20 @@ typedef struct {
     Tensor working;                      // `value` in the backend's precision; in fp32, the same memory
 } Parameter;
 
+// What a batch's dropout masks are hashed from: see lib/dropout.h. All zero is no dropout.
+typedef struct {
+    float rate;
+    uint64_t stream;    // of the seed and the step
+    int64_t first_row;  // the batch's place in the step's whole batch
+} Dropout;
+
 // One micro-batch, in host memory.
 typedef struct {
     int rows, length;          // B and T
     int32_t *inputs;           // (B, T)
     int32_t *targets;          // (B, T)
     int32_t *document_starts;  // (B, T): where in its row each token's document begins
+    Dropout dropout;
 } Batch;
 
 static inline int64_t batch_tokens(const Batch *batch) { return (int64_t)batch->rows * batch->length; }
@@ -51,12 +59,13 @@ static inline int64_t batch_tokens(const Batch *batch) { return (int64_t)batch->
 // A bias may be NULL. Each bias belongs to the operation that reads its gradient anyway, which for three of a
 // block's four linear layers is the operation after the matrix product.
 
-// sum = stream + branch + branch_bias, and out = LayerNorm(sum).
+// sum = stream + dropout(branch + branch_bias), and out = LayerNorm(sum).
 typedef struct {
     Parameter *gain, *bias;  // (C)
     Parameter *branch_bias;  // (C): the bias of the linear layer that made the branch
     float epsilon;
-    Tensor sum, out;  // (N, C)
+    int dropout_site;  // of the branch
+    Tensor sum, out;   // (N, C)
 } Norm;
 
 // before = in * weight + bias, and out = GELU(before).
@@ -68,24 +77,48 @@ typedef struct {
 // Which rotary position the two slots of a paired token take.
 typedef enum { STAGGER_SLOT, STAGGER_HEAD_PARITY, STAGGER_NONE } Stagger;
 
+// Which dimensions of a key come from the token before.
+typedef enum { KEY_OFFSET_NONE, KEY_OFFSET_STATIONARY, KEY_OFFSET_QUARTERS } KeyOffset;
+
+// How an output head's maps of scores become the weights W by which it mixes values. A is a map's softmax.
+typedef enum {
+    MIX_SINGLE,      // W = A
+    MIX_DIFFERENCE,  // W = A1 - lambda * A2; each map has its own keys, and the values are 2d wide
+    MIX_RECTIFIED,   // the same, with W = max(0, A1 - lambda * A2)
+    MIX_STEPPED,     // the same, with W = A1 - lambda * step(A1 - lambda * A2)
+    MIX_GATED,       // W = A1 - gate * A2; the maps share their keys
+    MIX_ROUTED,  // W = the softmax of the best score; the maps share their keys, and each has its own values
+} Mix;
+
 // One layer's attention. It runs over slots: a slot is a token, or in a paired layer half of one.
+// lib/attention/slots.h says where each head lies and what each slot sees.
 typedef struct {
     int heads, head_size;  // H and d
-    int maps;              // how many neighbouring heads' softmax maps make one output head: 1 or 2
-    bool paired;           // a row is 2T slots of C / 2 channels
-    int window;            // a query sees itself and this many slots before it; 0 is no limit
+    Mix mix;
+    int maps;     // of scores, for one output head
+    bool paired;  // a row is 2T slots of C / 2 channels
+    int window;   // a query sees itself and this many slots before it; 0 is no limit
     bool document_mask;
-    float scale;  // of the scores
+    float scale;    // of the scores
+    bool alibi;     // a score falls with the distance from query to key
+    bool plus_one;  // each softmax has a 1 more in its denominator
+    int dropout_site;
 
     bool qk_norm;
     int rotary_size;  // r: the first r dimensions of a head rotate
     Stagger stagger;
-    Tensor rotations;    // (slots, r) fp32: the cosine and sine for each pair of dimensions
-    Tensor inverse_rms;  // (N, 2H) fp32: what QK norm multiplied each query and key head by
+    KeyOffset key_offset;
+    // (slots, r) fp32: the complex number that multiplies each pair of dimensions. The two are one table
+    // unless xPos scales them, by factors that are each other's inverse.
+    Tensor query_rotations, key_rotations;
+    Tensor inverse_rms;  // (N, query heads + H) fp32: what QK norm multiplied each query and key head by
+    // (N, C), only with a key offset: the keys that attention reads instead of qkv's, and their gradient.
+    Tensor offset_keys, d_offset_keys;
 
-    Tensor qkv;       // (N, 3C)
-    Tensor log_sums;  // (N, H) fp32, in the backend's own order: the log of each softmax's denominator
-    Tensor out;       // (N, C)
+    Tensor qkv;  // (N, 3C), or wider where a kind has more queries or values
+    Tensor
+        log_sums;  // (N, query heads) fp32, in the backend's own order: the log of each softmax's denominator
+    Tensor out;    // (N, C)
 } Attention;
 
 typedef enum { SUBLN_RMS, SUBLN_RMS_PLAIN, SUBLN_LAYER, SUBLN_NONE } Subln;
@@ -103,6 +136,12 @@ typedef struct {
     Tensor mixed;            // (N, C): the output before subln
     Tensor second;           // (N, C): A2 * V, if the backend keeps it
 } Difference;
+
+// What MIX_GATED adds: gate = sigmoid(logit), for each token and head.
+typedef struct {
+    Tensor logits, d_logits;  // (N, H)
+    Tensor second;            // (N, C): A2 * V, if the backend keeps it
+} Gate;
 
 // The numbers of one AdamW step for one tensor.
 typedef struct {
@@ -128,13 +167,14 @@ typedef struct {
 typedef struct Backend Backend;
 struct Backend {
     Precision precision;    // of activations and working weights
-    bool keeps_second_map;  // its differential attention needs Difference.second
+    bool keeps_second_map;  // it needs Difference.second and Gate.second
+    int most_channels;      // the widest model that it can run; 0 is any
     char device[256];       // for the banner and run.json, once opened
     double peak_flops;      // a second, where known; else 0
     Batch batch;            // the loaded batch, which every operation works on
     Tensor workspace;       // scratch for any one operation, of workspace_bytes
 
-    // Until `open`, a backend can plan but has touched no device. `destroy` frees all that it allocated.
+    // A backend can plan before `open`, and without its device. `destroy` frees all that it allocated.
     bool (*open)(Backend *on, Error *error);
     void (*destroy)(Backend *on);
     int64_t (*workspace_bytes)(const Backend *on, const Workload *workload);
@@ -153,33 +193,44 @@ struct Backend {
     void (*embed_forward)(Backend *on, Tensor out, const Parameter *wte, const Parameter *wpe);
     void (*embed_backward)(Backend *on, Parameter *wte, Parameter *wpe, Tensor d_out);
 
+    // The batch's dropout, in place on a tensor (N, C). On a gradient, it is its own backward pass.
+    void (*drop)(Backend *on, Tensor tensor, int site);
+
     // With no branch, `stream` must be norm->sum itself, and only norm->out is written.
     void (*norm_forward)(Backend *on, Norm *norm, Tensor stream, Tensor branch);
-    // Adds the norm's share to d_stream, which is then the gradient of both the stream and the branch.
-    void (*norm_backward)(Backend *on, Tensor d_stream, Norm *norm, Tensor d_out);
+    // Adds the norm's share to d_stream. Without dropout that is also the branch's gradient, and d_branch is
+    // none; with it, d_branch gets d_stream through the branch's mask.
+    void (*norm_backward)(Backend *on, Tensor d_stream, Tensor d_branch, Norm *norm, Tensor d_out);
 
     // out = in * weight + bias.
     void (*linear_forward)(Backend *on, Tensor out, Tensor in, const Parameter *weight,
                            const Parameter *bias);
     void (*linear_backward)(Backend *on, Tensor d_in, Parameter *weight, Parameter *bias, Tensor d_out,
                             Tensor in);
+    // The same for a second layer on one input, which has no bias: it adds to d_in.
+    void (*side_linear_backward)(Backend *on, Tensor d_in, Parameter *weight, Tensor d_out, Tensor in);
 
     void (*linear_gelu_forward)(Backend *on, Gelu *gelu, Tensor in, const Parameter *weight);
     void (*gelu_recompute)(Backend *on, Gelu *gelu);  // gelu->out again, from gelu->before
     // Back through the linear layer that follows the GELU, and then through the GELU.
     void (*gelu_linear_backward)(Backend *on, Tensor d_before, Gelu *gelu, Parameter *weight, Tensor d_out);
 
-    // QK norm and rotation, in place on q and k; and in place on their gradients.
+    // QK norm and rotation, in place on q and k, then the key offset; and back, in place on d_qkv.
     void (*prepare_forward)(Backend *on, Attention *attention);
     void (*prepare_backward)(Backend *on, Tensor d_qkv, const Attention *attention);
 
+    // MIX_SINGLE and MIX_ROUTED, which have no parameters.
     void (*attend_forward)(Backend *on, Attention *attention);
     void (*attend_backward)(Backend *on, Tensor d_qkv, const Attention *attention, Tensor d_out);
 
+    // MIX_DIFFERENCE, MIX_RECTIFIED and MIX_STEPPED.
     void (*diff_forward)(Backend *on, Attention *attention, Difference *difference);
     // May overwrite d_out.
     void (*diff_backward)(Backend *on, Tensor d_qkv, const Attention *attention, Difference *difference,
                           Tensor d_out);
+
+    void (*gated_forward)(Backend *on, Attention *attention, Gate *gate);
+    void (*gated_backward)(Backend *on, Tensor d_qkv, const Attention *attention, Gate *gate, Tensor d_out);
 
     // Adds the cross-entropy of in * wte^T to the running loss, a chunk of rows at a time. Given a d_in, it
     // also does the backward pass of loss_scale times that loss, while each chunk's logits exist.
@@ -203,6 +254,7 @@ typedef struct {
 
 // These return NULL, with the reason, if the options do not suit the backend.
 Backend *cpu_backend_create(const BackendOptions *options, Error *error);
+Backend *cuda_backend_create(const BackendOptions *options, Error *error);
 
 // The backend that this program was linked with, and the program's name.
 Backend *program_backend_create(const BackendOptions *options, Error *error);

@@ -3,9 +3,16 @@
 
 #include <stdint.h>
 
+// For the few rules that the CPU and a GPU must follow alike.
+#ifdef __CUDACC__
+#define SHARED_RULE static inline __host__ __device__
+#else
+#define SHARED_RULE static inline
+#endif
+
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
-static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-static inline int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+SHARED_RULE int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+SHARED_RULE int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+SHARED_RULE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+SHARED_RULE int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }

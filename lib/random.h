@@ -2,10 +2,10 @@
 // so a value never depends on what else was drawn, in which order, or on how many threads.
 #pragma once
 
-#include <stdint.h>
+#include "lib/numbers.h"
 
 // The n-th 64 bits of a stream, by SplitMix64. They also serve as the key of a sub-stream.
-static inline uint64_t random_bits(uint64_t stream, uint64_t n) {
+SHARED_RULE uint64_t random_bits(uint64_t stream, uint64_t n) {
     uint64_t x = stream + (n + 1) * 0x9e3779b97f4a7c15ULL;
     x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
     x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;

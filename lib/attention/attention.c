@@ -45,13 +45,14 @@ void attention_plan(AttentionLayer *layer, Memory *memory, int rows, int length)
     problem->out = memory_activation(memory, N, H * problem->head_size);
     problem->log_sums = memory_tensor(memory, N, H, FP32);
     problem->inverse_rms = memory_tensor(memory, problem->qk_norm ? N : 0, 2 * H, FP32);
-    problem->rotations = memory_tensor(memory, slot_count(problem, length), problem->rotary_size, FP32);
+    problem->query_rotations = memory_tensor(memory, slot_count(problem, length), problem->rotary_size, FP32);
+    problem->key_rotations = problem->query_rotations;
     if (layer->kind->plan) layer->kind->plan(layer, memory);
 }
 
 // The angles are worked out in float64, since in fp32 a late position's would be wrong in the third digit.
 bool attention_start(Backend *on, AttentionLayer *layer, Error *error) {
-    Tensor table = layer->problem.rotations;  // (slots, r)
+    Tensor table = layer->problem.query_rotations;  // (slots, r)
     if (!table.data) return true;
     float *rotations = malloc(table.rows * table.cols * sizeof(float));
     if (!rotations) return OUT_OF_MEMORY(error);

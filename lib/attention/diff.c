@@ -15,6 +15,7 @@ static void diff_declare(AttentionLayer *layer, Parameters *parameters, const Mo
                          int index) {
     Difference *difference = layer->state;
     int64_t d = layer->problem.head_size;
+    layer->problem.mix = MIX_DIFFERENCE;
     layer->problem.maps = 2;
     difference->lambda_init =
         (float)(isnan(config->lambda_init) ? 0.8 - 0.6 * exp(-0.3 * index) : config->lambda_init);

@@ -152,6 +152,9 @@ bool job_plan(Job *job, Error *error) {
         return false;
     job->on = program_backend_create(&options->machine, error);
     if (!job->on) return false;
+    if (job->on->most_channels && options->model.channels > job->on->most_channels)
+        return BAD_INPUT(error, "--channels is %d, but %s takes at most %d.", options->model.channels,
+                         program_name, job->on->most_channels);
     options->machine.precision = job->on->precision == BF16 ? PRECISION_BF16 : PRECISION_FP32;
     ModelUse use = {options->command == COMMAND_SAMPLE ? 1 : options->batch, options->context,
                     options->command == COMMAND_TRAIN, options->recompute};

@@ -53,7 +53,7 @@ void cpu_embed_backward(Backend *on, Parameter *wte, Parameter *wpe, Tensor d_ou
 // norm.c
 int64_t norm_workspace_floats(const Workload *workload);
 void cpu_norm_forward(Backend *on, Norm *norm, Tensor stream, Tensor branch);
-void cpu_norm_backward(Backend *on, Tensor d_stream, Norm *norm, Tensor d_out);
+void cpu_norm_backward(Backend *on, Tensor d_stream, Tensor d_branch, Norm *norm, Tensor d_out);
 void subln_forward(Backend *on, Attention *attention, const Difference *difference);
 void subln_backward(Backend *on, Tensor d_out, const Attention *attention, Difference *difference);
 

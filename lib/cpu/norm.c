@@ -101,7 +101,8 @@ void cpu_norm_forward(Backend *on, Norm *norm, Tensor stream, Tensor branch) {
     }
 }
 
-void cpu_norm_backward(Backend *on, Tensor d_stream, Norm *norm, Tensor d_out) {
+void cpu_norm_backward(Backend *on, Tensor d_stream, Tensor d_branch, Norm *norm, Tensor d_out) {
+    (void)d_branch;
     const RowNorm row = layer_norm_row(norm);
     int64_t C = row.size;
 #pragma omp parallel for num_threads(cpu_threads(on)) firstprivate(row)

@@ -8,7 +8,8 @@ ALWAYS_INLINE void rotate(float *restrict head, const Attention *attention, int 
                           float direction) {
     int64_t size = attention->rotary_size;
     if (size == 0) return;
-    const float *restrict turn = floats(attention->rotations) + rotary_position(attention, t, index) * size;
+    const float *restrict turn =
+        floats(attention->query_rotations) + rotary_position(attention, t, index) * size;
     for (int64_t i = 0; i < size; i += 2) {
         float x = head[i], y = head[i + 1], cosine = turn[i], sine = direction * turn[i + 1];
         head[i] = x * cosine - y * sine;
