@@ -24,12 +24,30 @@ ON_CPU := $(BUILD)/lib/cpu/program.o
 FOR_TESTS := $(BUILD)/model_for_tests.o $(call objects,$(wildcard test/support/*.c test/reference/*.c)) $(LIBRARY)
 UNIT_TESTS := $(patsubst test/unit/%.c,$(BUILD)/test_%,$(wildcard test/unit/*.c))
 
-.PHONY: all cpu run test test-full test-programs bench lint format clean FORCE
+# CUDA is built if there is an nvcc, for the GPUs in sight. With none, it is built so that it can start on any: a
+# newer GPU compiles the PTX for itself.
+ifeq ($(origin NVCC),undefined)
+NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+endif
+GPUS := $(sort $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | sed -n 's/^\([0-9]*\)\.\([0-9]\)$$/\1\2/p'))
+CUDA_ARCHS ?= $(or $(GPUS),75 80)
+FLASH_ARCHS = $(or $(filter-out 5% 6% 7%,$(CUDA_ARCHS)),80)
+targets = $(foreach arch,$(1),-gencode arch=compute_$(arch),code=[compute_$(arch),sm_$(arch)])
+# The executor needs the PTX uncompressed and the runtime shared. Only the product's own flags are ever used.
+NVCC_FLAGS = -std=c++17 -O3 -lineinfo --no-compress -I. -Xcompiler -Wall,-Wextra $(NVCCFLAGS)
+CUDA_LIBRARIES = $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^.. LIBRARIES=.*"-L\([^"]*\)".*/\1/p')
+CUDA_LINK = $(LINK) -L$(CUDA_LIBRARIES) -Wl,-rpath,$(abspath $(CUDA_LIBRARIES)) -lcublasLt -lcudart -lstdc++
+ON_GPU := $(patsubst %,$(BUILD)/%.o,$(wildcard lib/cuda/flash_*.cu) $(filter-out lib/cuda/flash_%,$(wildcard lib/cuda/*.cu)) train_gpt2.cu)
+
+.PHONY: all cpu cuda gpu-check run test test-full test-programs bench lint format clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
-all: cpu
-	@echo "Built. Try 'make run', or './train_gpt2 --train YOUR.txt --attention diff'."
+TRAINER = $(BIN)/train_gpt2$(if $(and $(NVCC),$(GPUS)),cu)
+
+all: cpu $(if $(NVCC),cuda)
+	@$(if $(NVCC),$(if $(GPUS),:,echo "No GPU is in sight, so train_gpt2cu is built for any."),echo "There is no nvcc, so train_gpt2cu is not built.")
+	@echo "Built. Try 'make run', or '$(TRAINER) --train YOUR.txt --attention diff'."
 
 cpu: $(BIN)/train_gpt2 $(BIN)/test_gpt2
 
@@ -38,6 +56,14 @@ $(BIN)/train_gpt2: $(BUILD)/train_gpt2.o $(ON_CPU) $(LIBRARY)
 
 $(BIN)/test_gpt2: $(BUILD)/test/test_gpt2.o $(ON_CPU) $(FOR_TESTS)
 	@$(LINK)
+
+cuda: $(BIN)/train_gpt2cu $(BIN)/test_gpt2cu
+
+$(BIN)/train_gpt2cu: $(BUILD)/train_gpt2.o $(ON_GPU) $(LIBRARY)
+	@$(CUDA_LINK)
+
+$(BIN)/test_gpt2cu: $(BUILD)/test/test_gpt2cu.o $(call objects,$(wildcard test/cuda/*.c)) $(ON_GPU) $(FOR_TESTS)
+	@$(CUDA_LINK)
 
 $(BUILD)/test_%: $(BUILD)/test/unit/%.o $(ON_CPU) $(FOR_TESTS)
 	@$(LINK)
@@ -50,6 +76,14 @@ $(BUILD)/%.o: %.c $(BUILD)/flags
 	@mkdir -p $(@D)
 	@$(CC) $(C_FLAGS) -MMD -MP -c $< -o $@
 
+# ptxas's report of each kernel's registers and spills is kept beside the object, for test/suites/cuda_builds.sh.
+$(BUILD)/%.cu.o: %.cu $(BUILD)/cuda_flags
+	@echo "nvcc $<"
+	@mkdir -p $(@D)
+	@$(or $(NVCC),nvcc) $(NVCC_FLAGS) $(call targets,$(if $(filter flash_%,$(<F)),$(FLASH_ARCHS),$(CUDA_ARCHS))) \
+		-Xptxas -v -MMD -MP -c $< -o $@ 2>$@.log; \
+		status=$$?; grep -vE '^ptxas info|bytes stack frame' $@.log >&2; exit $$status
+
 $(BUILD)/model_for_tests.o: train_gpt2.c $(BUILD)/flags
 	@$(CC) $(C_FLAGS) -DTESTING -MMD -MP -c $< -o $@
 
@@ -61,6 +95,9 @@ keep = mkdir -p $(@D) && echo '$(1)' | cmp -s - $@ || echo '$(1)' >$@
 
 $(BUILD)/flags: FORCE
 	@$(call keep,$(CC) $(C_FLAGS) $(LDFLAGS))
+
+$(BUILD)/cuda_flags: FORCE
+	@$(call keep,$(NVCC) $(NVCC_FLAGS) $(CUDA_ARCHS))
 
 $(BUILD)/commit.c: FORCE
 	@$(call keep,const char *const build_commit = "$(shell git describe --always --dirty 2>/dev/null || echo unknown)";)
@@ -76,8 +113,8 @@ DATA ?= $(BUILD)/own_text.txt
 $(BUILD)/own_text.txt: $(OWN_TEXT)
 	@mkdir -p $(@D) && cat $^ >$@
 
-run: $(BIN)/train_gpt2 $(BUILD)/own_text.txt
-	$(BIN)/train_gpt2 --train '$(DATA)' $(ARGS)
+run: $(TRAINER) $(BUILD)/own_text.txt
+	$(TRAINER) --train '$(DATA)' $(ARGS)
 
 # ---- Checking
 
@@ -99,4 +136,4 @@ format:
 	@dev/lint --fix
 
 clean:
-	rm -rf $(BUILD) train_gpt2 test_gpt2
+	rm -rf $(BUILD) train_gpt2 test_gpt2 train_gpt2cu test_gpt2cu

@@ -24,6 +24,8 @@ typedef struct {
 
 static inline int64_t element_bytes(Precision precision) { return precision == BF16 ? 2 : 4; }
 
+enum { ROW_MULTIPLE = 64 };  // of a matrix's stored rows; it takes GPT-2's 50,257 embeddings to 50,304
+
 typedef struct {
     char name[64];           // as in a checkpoint
     int rank;                // 2 for a matrix; 1 for a vector, which has one row

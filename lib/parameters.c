@@ -9,8 +9,7 @@
 
 enum {
     MOST_IN_A_LAYER = 32,
-    ALIGNMENT = 128,   // elements: 256 bytes in bf16, which cuBLASLt assumes
-    ROW_MULTIPLE = 64  // takes GPT-2's 50,257 embeddings to 50,304
+    ALIGNMENT = 128,  // elements: 256 bytes in bf16, which cuBLASLt assumes
 };
 
 bool parameters_create(Parameters *parameters, int layers, Error *error) {

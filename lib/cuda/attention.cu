@@ -1,0 +1,193 @@
+// The attention operations: each describes its problem, works out the second map's weight if there is one,
+// and chooses between the tensor-core kernels and the plain ones.
+#include "lib/cuda/attention.cuh"
+
+static bool uses_tensor_cores(const Backend *on, const Attention *attention) {
+    int d = attention->head_size;
+    Mix mix = attention->mix;
+    return on->precision == BF16 && (d == 32 || d == 64 || d == 128) &&
+           (mix == MIX_SINGLE || mix == MIX_DIFFERENCE || mix == MIX_GATED);
+}
+
+const char *cuda_attention_path(const Backend *on, const Attention *attention) {
+    return uses_tensor_cores(on, attention) ? "flash kernels on tensor cores"
+                                            : "tiled kernels without tensor cores";
+}
+
+// ---- Describing the problem -------------------------------------------------------------------------------
+
+// The deltas, the weights and their gradient, and lambda's.
+int64_t attention_scratch_bytes(const Workload *workload) {
+    int64_t queries = (int64_t)workload->rows * workload->length * query_heads(workload->attention);
+    return 3 * Scratch::bytes_for(queries * (int64_t)sizeof(float)) + Scratch::bytes_for(sizeof(double));
+}
+
+static int64_t query_count(const Problem &problem) {
+    return (int64_t)problem.rows * problem.heads * problem.slots;
+}
+
+static Columns columns_of(Tensor tensor, int64_t first = 0) {
+    return {
+        tensor.data ? static_cast<char *>(tensor.data) + first * element_bytes(tensor.precision) : nullptr,
+        (int)tensor.cols};
+}
+
+// Where q, k and v lie, or their gradients.
+static void split(Columns &q, Columns &k, Columns &v, Tensor qkv, Tensor offset_keys,
+                  const Attention *attention) {
+    int64_t queries = query_heads(attention), d = attention->head_size;
+    q = columns_of(qkv);
+    k = attention->key_offset == KEY_OFFSET_NONE ? columns_of(qkv, queries * d) : columns_of(offset_keys);
+    v = columns_of(qkv, (queries + attention->heads) * d);
+}
+
+static Problem forward_problem(Backend *on, const Attention *attention, Tensor out, Tensor second,
+                               Scratch &scratch) {
+    Problem problem = {};
+    problem.attention = *attention;
+    problem.rows = on->batch.rows;
+    problem.length = on->batch.length;
+    problem.slots = on->batch.length << slot_shift(attention);
+    problem.heads = heads_in_slot(attention);
+    problem.document_starts = batch_on_device(on).document_starts;
+    problem.dropout = on->batch.dropout;
+    split(problem.q, problem.k, problem.v, attention->qkv, attention->offset_keys, attention);
+    problem.out = columns_of(out);
+    problem.second = columns_of(second);
+    problem.log_sums = floats(attention->log_sums);
+    problem.deltas = scratch.take<float>(query_count(problem) * attention->maps);
+    problem.weights = scratch.take<float>(query_count(problem));
+    problem.d_weights = scratch.take<float>(query_count(problem));
+    return problem;
+}
+
+static Problem with_gradients(Problem problem, Tensor d_qkv, Tensor d_out) {
+    split(problem.d_q, problem.d_k, problem.d_v, d_qkv, problem.attention.d_offset_keys, &problem.attention);
+    problem.d_out = columns_of(d_out);
+    return problem;
+}
+
+constexpr int THREADS = 256;
+
+// ---- One map, or routed ones ------------------------------------------------------------------------------
+
+void cuda_attend_forward(Backend *on, Attention *attention) {
+    Scratch scratch(on);
+    Problem problem = forward_problem(on, attention, attention->out, {}, scratch);
+    (uses_tensor_cores(on, attention) ? flash_standard_forward : tiled_forward)(on, problem);
+}
+
+void cuda_attend_backward(Backend *on, Tensor d_qkv, const Attention *attention, Tensor d_out) {
+    Scratch scratch(on);
+    Problem problem =
+        with_gradients(forward_problem(on, attention, attention->out, {}, scratch), d_qkv, d_out);
+    (uses_tensor_cores(on, attention) ? flash_standard_backward : tiled_backward)(on, problem);
+}
+
+// ---- Lambda -----------------------------------------------------------------------------------------------
+
+// One of lambda's two terms, exp(q . k).
+struct LambdaTerm {
+    const float *q, *k;
+    float *d_q, *d_k;
+    int size;
+
+    DEVICE float value() const {
+        float sum = 0;
+        for (int i = threadIdx.x; i < size; i += THREADS) sum += q[i] * k[i];
+        return expf(team_sum(sum));
+    }
+
+    DEVICE void backward(float d_value) const {
+        float d_dot = d_value * value();
+        for (int i = threadIdx.x; i < size; i += THREADS) d_q[i] += d_dot * k[i], d_k[i] += d_dot * q[i];
+    }
+};
+
+static LambdaTerm term_of(const Parameter *q, const Parameter *k) {
+    return {values_of(q), values_of(k), grads_of(q), grads_of(k), (int)q->cols};
+}
+
+__global__ void lambda_kernel(float *weights, int64_t count, LambdaTerm first, LambdaTerm second,
+                              float lambda_init) {
+    float lambda = first.value() - second.value() + lambda_init;
+    for (int64_t i = blockIdx.x * THREADS + threadIdx.x; i < count; i += (int64_t)gridDim.x * THREADS)
+        weights[i] = lambda;
+}
+
+__global__ void lambda_backward_kernel(LambdaTerm first, LambdaTerm second, const double *d_lambda) {
+    first.backward((float)*d_lambda);
+    second.backward(-(float)*d_lambda);
+}
+
+static Problem diff_problem(Backend *on, const Attention *attention, const Difference *difference,
+                            Scratch &scratch) {
+    Problem problem = forward_problem(on, attention, difference->mixed, difference->second, scratch);
+    problem.subln = {columns_of(attention->out), difference->subln, 1 - difference->lambda_init,
+                     values_of(difference->gain), values_of(difference->bias)};
+    int64_t count = query_count(problem);
+    launch(on, lambda_kernel, {dim3(min64(128, ceil_div(count, 8LL * THREADS))), THREADS}, problem.weights,
+           count, term_of(difference->q1, difference->k1), term_of(difference->q2, difference->k2),
+           difference->lambda_init);
+    return problem;
+}
+
+void cuda_diff_forward(Backend *on, Attention *attention, Difference *difference) {
+    Scratch scratch(on);
+    Problem problem = diff_problem(on, attention, difference, scratch);
+    if (uses_tensor_cores(on, attention)) return flash_diff_forward(on, problem);
+    tiled_forward(on, problem);
+    subln_forward(on, attention, difference);
+}
+
+void cuda_diff_backward(Backend *on, Tensor d_qkv, const Attention *attention, Difference *difference,
+                        Tensor d_out) {
+    subln_backward(on, d_out, attention, difference);
+    Scratch scratch(on);
+    Problem problem = with_gradients(diff_problem(on, attention, difference, scratch), d_qkv, d_out);
+    (uses_tensor_cores(on, attention) ? flash_diff_backward : tiled_backward)(on, problem);
+
+    auto *d_lambda = scratch.take<double>(1);
+    TRY_CUDA(on, cudaMemsetAsync(d_lambda, 0, sizeof(double), gpu(on)->stream));
+    add_total(on, d_lambda, problem.d_weights, query_count(problem), false, scratch);
+    launch(on, lambda_backward_kernel, {1, THREADS}, term_of(difference->q1, difference->k1),
+           term_of(difference->q2, difference->k2), d_lambda);
+}
+
+// ---- The gate ---------------------------------------------------------------------------------------------
+
+// weights (B, H, T) = sigmoid(logits (B, T, H)); or, given d_logits, the way back.
+template <class T>
+__global__ void gate_kernel(float *weights, void *d_logits, const float *d_weights, const void *logits,
+                            int64_t count, int heads, int length) {
+    int64_t i = (int64_t)blockIdx.x * THREADS + threadIdx.x;
+    if (i >= count) return;
+    int64_t line = i / length, at = (line / heads * length + i % length) * heads + line % heads;
+    if (d_logits)
+        static_cast<T *>(d_logits)[at] = T(d_weights[i] * weights[i] * (1 - weights[i]));
+    else
+        weights[i] = 1 / (1 + expf(-float(static_cast<const T *>(logits)[at])));
+}
+
+static void pass_gate(Backend *on, const Problem &problem, Tensor logits, Tensor d_logits) {
+    int64_t count = query_count(problem);
+    launch(on, logits.precision == BF16 ? gate_kernel<nv_bfloat16> : gate_kernel<float>,
+           {dim3(ceil_div(count, THREADS)), THREADS}, problem.weights, d_logits.data, problem.d_weights,
+           logits.data, count, problem.heads, problem.length);
+}
+
+void cuda_gated_forward(Backend *on, Attention *attention, Gate *gate) {
+    Scratch scratch(on);
+    Problem problem = forward_problem(on, attention, attention->out, gate->second, scratch);
+    pass_gate(on, problem, gate->logits, {});
+    (uses_tensor_cores(on, attention) ? flash_gated_forward : tiled_forward)(on, problem);
+}
+
+void cuda_gated_backward(Backend *on, Tensor d_qkv, const Attention *attention, Gate *gate, Tensor d_out) {
+    Scratch scratch(on);
+    Problem problem =
+        with_gradients(forward_problem(on, attention, attention->out, gate->second, scratch), d_qkv, d_out);
+    pass_gate(on, problem, gate->logits, {});
+    (uses_tensor_cores(on, attention) ? flash_gated_backward : tiled_backward)(on, problem);
+    pass_gate(on, problem, gate->logits, gate->d_logits);
+}

@@ -1,0 +1,51 @@
+// One call of attention, as every CUDA attention kernel is given it.
+#pragma once
+
+#include "lib/cuda/packs.cuh"
+
+// Some columns of a matrix that has a row for each token.
+struct Columns {
+    void *first;
+    int stride;
+};
+
+// What follows the difference of two maps: normalised = scale * subln(out).
+struct SublnEpilogue {
+    Columns normalised;
+    Subln form;
+    float scale;
+    const float *gain, *bias;  // or NULL
+};
+
+// With two maps, out = (A1 - w * A2) V. The weight w is lambda or the gate, and is given for each query, so
+// the kernels need not know which. Heads here are output heads, counted within a slot.
+struct Problem {
+    Attention attention;
+    int rows, length, slots, heads;  // B, T, the slots of a row, and the heads of a slot
+    const int32_t *document_starts;  // (B, T)
+    Dropout dropout;
+
+    Columns q, k, v, out;
+    Columns second;  // A2 * V
+    Columns d_q, d_k, d_v, d_out;
+    SublnEpilogue subln;
+
+    float *log_sums, *deltas;    // (B, heads, maps, slots); delta is the sum over keys of A * dA
+    float *weights, *d_weights;  // (B, heads, slots): w and its gradient
+};
+
+// A block owns some slots of one head, as queries or as keys, and sweeps over the slots of the other side.
+enum Side { QUERIES, KEYS };
+
+// Tensor cores: bf16, heads of 32, 64 or 128, and a mix that is linear in its maps.
+void flash_standard_forward(Backend *on, const Problem &problem);
+void flash_standard_backward(Backend *on, const Problem &problem);
+void flash_diff_forward(Backend *on, const Problem &problem);  // with subln
+void flash_diff_backward(Backend *on, const Problem &problem);
+void flash_gated_forward(Backend *on, const Problem &problem);
+void flash_gated_backward(Backend *on, const Problem &problem);
+
+// Plain fp32 arithmetic: any precision, head size and mix. It leaves subln to the caller and needs no
+// `second`.
+void tiled_forward(Backend *on, const Problem &problem);
+void tiled_backward(Backend *on, const Problem &problem);

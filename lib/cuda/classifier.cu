@@ -1,0 +1,93 @@
+// The output head and the loss, a chunk of rows at a time, so that B * T * V logits never exist.
+//
+// The products use wte with its rows of padding, since cuBLASLt is fast only on aligned sizes. The padding's
+// logits are left out of the softmax, and their gradient is 0.
+#include <cfloat>
+
+#include "lib/cuda/gemm.cuh"
+#include "lib/cuda/packs.cuh"
+
+// Every chunk reads and writes wte's whole gradient, so a chunk must be large enough to pay for that.
+static int64_t chunk_rows(int64_t tokens, int64_t padded_vocab) {
+    return min64(tokens, min64(8192, round_up(ceil_div(1 << 29, padded_vocab), 128)));
+}
+
+// There is always room for one row of logits in fp32.
+int64_t classifier_scratch_bytes(const Backend *on, const Workload *workload) {
+    int64_t padded = round_up(workload->vocab, ROW_MULTIPLE);
+    int64_t rows = chunk_rows((int64_t)workload->rows * workload->length, padded);
+    return Scratch::bytes_for((rows + 1) * padded * element_bytes(on->precision)) +
+           Scratch::bytes_for(rows * 4);
+}
+
+template <class P>
+DEVICE Pack load_logits(Tensor logits, int column, int vocab) {
+    Pack pack = P::load(logits, blockIdx.x, column);
+    if (column + PACK > vocab) EACH_OF_PACK(i) pack[i] = column + i < vocab ? pack[i] : -INFINITY;
+    return pack;
+}
+
+// A block takes a row. Given a scale, it leaves scale * (softmax - one-hot) in place of the logits. That
+// second pass goes backwards, to find the row's end still in the cache.
+template <class P>
+__global__ void __launch_bounds__(1024)
+    cross_entropy_kernel(float *losses, Tensor logits, const int32_t *targets, int vocab, float scale) {
+    int target = targets[blockIdx.x], column = threadIdx.x * PACK, step = blockDim.x * PACK;
+    float target_logit = *P::at(logits, blockIdx.x, target);
+    float most = -FLT_MAX, sum = 0;  // the sum is of exp(logit - most)
+    for (; column < logits.cols; column += step) {
+        Pack pack = load_logits<P>(logits, column, vocab);
+        float earlier = most;
+        EACH_OF_PACK(i) most = fmaxf(most, pack[i]);
+        sum *= __expf(earlier - most);
+        EACH_OF_PACK(i) sum += __expf(pack[i] - most);
+    }
+    float largest = team_max(most), total = team_sum(sum * __expf(most - largest));
+    if (threadIdx.x == 0) losses[blockIdx.x] = logf(total) + (largest - target_logit);
+    if (scale == 0) return;
+    __syncthreads();  // the target's logit has been read
+    float factor = scale / total;
+    for (column -= step; column >= 0; column -= step) {
+        Pack pack = load_logits<P>(logits, column, vocab);
+        EACH_OF_PACK(i) pack[i] = factor * __expf(pack[i] - largest) - (column + i == target ? scale : 0);
+        P::store(logits, blockIdx.x, column, pack);
+    }
+}
+
+static Tensor with_padding(const Parameter *wte, Tensor tensor) {
+    return rows_of(tensor, 0, wte->stored_rows);
+}
+
+void cuda_classify(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float loss_scale) {
+    int64_t N = batch_tokens(&on->batch), V = wte->stored_rows, chunk = chunk_rows(N, V);
+    Scratch scratch(on);
+    void *memory = scratch.take<char>(chunk * V * element_bytes(in.precision));
+    auto *losses = scratch.take<float>(chunk);
+    auto kernel = in.precision == BF16 ? cross_entropy_kernel<Packs<nv_bfloat16, true>>
+                                       : cross_entropy_kernel<Packs<float, true>>;
+    unsigned threads = min64(1024, round_up(ceil_div(V, 4LL * PACK), WARP));
+    for (int64_t first = 0; first < N; first += chunk) {
+        int64_t rows = min64(chunk, N - first);
+        Tensor logits = {memory, rows, V, in.precision}, head = with_padding(wte, wte->working);
+        gemm(on, logits, as_stored(rows_of(in, first, rows)), transposed(head));
+        launch(on, kernel, {dim3(rows), threads}, losses, logits, batch_on_device(on).targets + first,
+               (int)wte->rows, d_in.data ? loss_scale : 0);
+        add_total(on, &gpu(on)->totals->loss, losses, rows, false, scratch);
+        if (!d_in.data) continue;
+        gemm(on, rows_of(d_in, first, rows), as_stored(logits), as_stored(head));
+        gemm(on, with_padding(wte, wte->grad), transposed(logits), as_stored(rows_of(in, first, rows)),
+             ACCUMULATE);
+    }
+}
+
+void cuda_logits(Backend *on, float *out, const Parameter *wte, Tensor in, int64_t first, int64_t count) {
+    int64_t V = wte->stored_rows, chunk = ceil_div(chunk_rows(batch_tokens(&on->batch), V), 2);
+    auto *memory = Scratch(on).take<float>(chunk * V);
+    for (int64_t done = 0; done < count; done += chunk) {
+        int64_t rows = min64(chunk, count - done);
+        gemm(on, {memory, rows, V, FP32}, as_stored(rows_of(in, first + done, rows)),
+             transposed(with_padding(wte, wte->working)));
+        for (int64_t row = 0; row < rows; row++)
+            download(on, out + (done + row) * wte->rows, memory + row * V, wte->rows * 4);
+    }
+}

@@ -1,0 +1,182 @@
+// What the CUDA backend's files share. lib/backend.h says what each operation does.
+//
+// All work goes on one stream, in order, and the host waits for it only to read a result. No result depends
+// on the order in which blocks run: blocks write separate outputs, or partial sums that are then added in
+// order.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <vector>
+
+extern "C" {
+#include "lib/attention/slots.h"
+#include "lib/backend.h"
+#include "lib/dropout.h"
+#include "lib/numbers.h"
+}
+
+// Pinned host memory through which data reaches the device, so that the host need not wait for a copy.
+struct Staging {
+    static constexpr int64_t HALF_BYTES = 16 << 20;
+    char *memory;            // two halves
+    cudaEvent_t emptied[2];  // passes once a full half's copies are done
+    int half;
+    int64_t used;  // of that half
+};
+
+struct GemmPlans;
+
+struct CudaBackend : Backend {
+    cudaDeviceProp properties;
+    cudaStream_t stream;
+    Staging staging;
+    GemmPlans *gemm_plans;
+    Totals *totals;  // on the device
+    std::vector<void *> allocations;
+    Error fault;  // the first, which `collect` reports; its status is 0 until then
+};
+
+inline CudaBackend *gpu(Backend *on) { return static_cast<CudaBackend *>(on); }
+inline const CudaBackend *gpu(const Backend *on) { return static_cast<const CudaBackend *>(on); }
+inline float *floats(Tensor tensor) { return static_cast<float *>(tensor.data); }
+inline float *values_of(const Parameter *parameter) { return parameter ? floats(parameter->value) : nullptr; }
+inline float *grads_of(const Parameter *parameter) { return parameter ? floats(parameter->grad) : nullptr; }
+
+// `count` rows of a tensor, from `first` on.
+inline Tensor rows_of(Tensor tensor, int64_t first, int64_t count) {
+    char *data = static_cast<char *>(tensor.data) + first * tensor.cols * element_bytes(tensor.precision);
+    return {data, count, tensor.cols, tensor.precision};
+}
+
+// The rows of an activation that the loaded batch uses.
+inline Tensor in_use(const Backend *on, Tensor tensor) {
+    return rows_of(tensor, 0, batch_tokens(&on->batch));
+}
+
+// ---- device.cu --------------------------------------------------------------------------------------------
+
+// Fills the backend's properties, or says what keeps this machine from running CUDA.
+bool find_device(Backend *on, Error *error);
+bool cuda_open(Backend *on, Error *error);
+void cuda_destroy(Backend *on);
+// Keeps the first fault. Returns whether this call went well.
+bool note_status(Backend *on, cudaError_t status, const char *call);
+#define TRY_CUDA(on, call) note_status(on, call, #call)
+
+struct Grid {
+    dim3 blocks, threads;
+    size_t shared_bytes = 0;
+};
+
+template <class... Parameters, class... Arguments>
+void launch(Backend *on, void (*kernel)(Parameters...), Grid grid, Arguments... arguments) {
+    if (grid.shared_bytes > 48 << 10)
+        TRY_CUDA(
+            on, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes));
+    kernel<<<grid.blocks, grid.threads, grid.shared_bytes, gpu(on)->stream>>>(arguments...);
+    note_status(on, cudaGetLastError(), "a kernel's launch");
+}
+
+// ---- memory.cu --------------------------------------------------------------------------------------------
+
+int64_t cuda_free_bytes(Backend *on);
+void *cuda_allocate(Backend *on, int64_t bytes);
+void cuda_write(Backend *on, Tensor to, const float *from);
+void cuda_read(Backend *on, float *to, Tensor from);
+void cuda_zero(Backend *on, Tensor tensor);
+void cuda_load_batch(Backend *on, const Batch *batch);
+// `from` may change as soon as this returns.
+void upload(Backend *on, void *to, const void *from, int64_t bytes);
+// Waits for all work so far.
+void download(Backend *on, void *to, const void *from, int64_t bytes);
+
+// The workspace is cuBLASLt's own part, then the loaded batch, then scratch for any one operation.
+constexpr int64_t GEMM_WORKSPACE_BYTES = 32 << 20;
+int64_t workspace_bytes_before_scratch(int64_t tokens);
+Batch batch_on_device(const Backend *on);
+
+// Hands out aligned pieces of the scratch memory, one after another.
+class Scratch {
+public:
+    explicit Scratch(const Backend *on);
+    template <class T>
+    T *take(int64_t count) {
+        return static_cast<T *>(take_bytes(count * sizeof(T)));
+    }
+    static int64_t bytes_for(int64_t bytes) { return round_up(bytes, 256); }
+
+private:
+    void *take_bytes(int64_t bytes);
+    char *next, *end;
+};
+
+// ---- sums.cu ----------------------------------------------------------------------------------------------
+
+// Rows are shared out in runs, one to a worker. A worker that sums its rows leaves one row of partial sums.
+struct Shares {
+    int64_t rows;
+    int each, workers;
+    __device__ int64_t first(int worker) const { return (int64_t)worker * each; }
+    __device__ int64_t end(int worker) const { return min64(rows, first(worker + 1)); }
+};
+Shares share_rows(int64_t rows, int64_t width);
+int64_t sums_scratch_bytes(int64_t widest);
+
+// Up to three gradients of the same width; a NULL one is left out.
+struct Gradients {
+    float *of[3];
+};
+// gradients.of[k] (width) += the sum over workers of partial (workers, parts, width).
+void add_partial_sums(Backend *on, Gradients gradients, const float *partial, int workers, int parts,
+                      int width);
+// *total += the sum of the values, or of their squares.
+void add_total(Backend *on, double *total, const float *values, int64_t count, bool squared, Scratch scratch);
+bool cuda_collect(Backend *on, Totals *totals, Tensor gradients, Error *error);
+
+// ---- The operations ---------------------------------------------------------------------------------------
+
+// embed.cu
+int64_t embed_scratch_bytes(int64_t tokens);
+void cuda_embed_forward(Backend *on, Tensor out, const Parameter *wte, const Parameter *wpe);
+void cuda_embed_backward(Backend *on, Parameter *wte, Parameter *wpe, Tensor d_out);
+void cuda_drop(Backend *on, Tensor tensor, int site);
+
+// norm.cu
+constexpr int WIDEST_NORM = 4096;  // a block holds a row in registers
+void cuda_norm_forward(Backend *on, Norm *norm, Tensor stream, Tensor branch);
+void cuda_norm_backward(Backend *on, Tensor d_stream, Tensor d_branch, Norm *norm, Tensor d_out);
+void subln_forward(Backend *on, Attention *attention, const Difference *difference);
+void subln_backward(Backend *on, Tensor d_out, const Attention *attention, Difference *difference);
+
+// linear.cu
+void cuda_linear_forward(Backend *on, Tensor out, Tensor in, const Parameter *weight, const Parameter *bias);
+void cuda_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Parameter *bias, Tensor d_out,
+                          Tensor in);
+void cuda_side_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Tensor d_out, Tensor in);
+void cuda_linear_gelu_forward(Backend *on, Gelu *gelu, Tensor in, const Parameter *weight);
+void cuda_gelu_recompute(Backend *on, Gelu *gelu);
+void cuda_gelu_linear_backward(Backend *on, Tensor d_before, Gelu *gelu, Parameter *weight, Tensor d_out);
+
+// prepare.cu
+void cuda_prepare_forward(Backend *on, Attention *attention);
+void cuda_prepare_backward(Backend *on, Tensor d_qkv, const Attention *attention);
+
+// attention.cu
+int64_t attention_scratch_bytes(const Workload *workload);
+const char *cuda_attention_path(const Backend *on, const Attention *attention);
+void cuda_attend_forward(Backend *on, Attention *attention);
+void cuda_attend_backward(Backend *on, Tensor d_qkv, const Attention *attention, Tensor d_out);
+void cuda_diff_forward(Backend *on, Attention *attention, Difference *difference);
+void cuda_diff_backward(Backend *on, Tensor d_qkv, const Attention *attention, Difference *difference,
+                        Tensor d_out);
+void cuda_gated_forward(Backend *on, Attention *attention, Gate *gate);
+void cuda_gated_backward(Backend *on, Tensor d_qkv, const Attention *attention, Gate *gate, Tensor d_out);
+
+// classifier.cu
+int64_t classifier_scratch_bytes(const Backend *on, const Workload *workload);
+void cuda_classify(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float loss_scale);
+void cuda_logits(Backend *on, float *out, const Parameter *wte, Tensor in, int64_t first, int64_t count);
+
+// adamw.cu
+void cuda_adamw(Backend *on, Parameter *parameter, const AdamW *step);

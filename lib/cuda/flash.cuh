@@ -1,0 +1,226 @@
+// What every flash attention kernel does alike: the sweep over the other side's tiles, the masks, and the
+// softmax that is taken a tile at a time.
+#pragma once
+
+#include <type_traits>
+
+#include "lib/cuda/tiles.cuh"
+
+// How a kernel cuts up its work. A block is GROUPS groups of SPLIT warps; a group owns ROWS slots, and meets
+// STEP slots of the other side at a time. The sizes are the largest that fit 255 registers and 99 KiB.
+template <Side SIDE_, int ROWS_, int STEP_, int GROUPS_ = 4, int SPLIT = 1>
+struct Cut {
+    static constexpr Side SIDE = SIDE_;
+    static constexpr int ROWS = ROWS_, STEP = STEP_, GROUPS = GROUPS_;
+    static constexpr int OWN = GROUPS * ROWS, THREADS = GROUPS * SPLIT * WARP;
+};
+
+// Exponentials are in base 2, which the hardware has; log_sums are kept in that base too.
+DEVICE float power_of_two(float x) {
+    float y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+// One warp's view of its block's work. Its tiles of scores are (own slots, other slots).
+template <class Cut, bool DROPOUT>
+struct Sweep : Ownership<Cut::SIDE, Cut::OWN> {
+    static constexpr int ROWS = Cut::ROWS, STEP = Cut::STEP;
+    static constexpr bool OWNS_QUERIES = Cut::SIDE == QUERIES;
+    using Ownership<Cut::SIDE, Cut::OWN>::head;
+
+    const Problem &problem;
+    int group, mine;        // this warp's group, and the first slot that it owns
+    PerRow<ROWS, int> far;  // each own slot meets the other side's from itself to here
+    float slope;            // ALiBi's, in units of q . k
+    uint32_t plane;         // dropout's
+
+    DEVICE explicit Sweep(const Problem &problem)
+        : Ownership<Cut::SIDE, Cut::OWN>(problem, blockIdx.x), problem(problem) {
+        this->begin &= -STEP;
+        group = warp_number() % Cut::GROUPS;
+        mine = this->first + group * ROWS;
+        EACH_ROW(i, ROWS)
+        far[i] = OWNS_QUERIES ? head.first_key(mine + row_of(i)) : head.last_query(mine + row_of(i));
+        slope = alibi_slope(&problem.attention, head.index) / problem.attention.scale;
+        plane = DROPOUT ? head.dropout_plane() : 0;
+    }
+
+    // Starts copying the block's own slots into a tile.
+    template <int COLS>
+    DEVICE void fetch_own(SharedTile<Cut::OWN, COLS> &tile, const Slots &from) const {
+        Feed<COLS, Cut::THREADS>(from, this->first).fetch(&tile, this->first);
+    }
+
+    // The other side's slots, for the sweep to fetch.
+    template <int COLS>
+    DEVICE Feed<COLS, Cut::THREADS> feed(const Slots &from) const {
+        return {from, this->begin};
+    }
+
+    // This group's part of a tile of the block's own slots.
+    template <int COLS>
+    DEVICE SharedTile<ROWS, COLS> &own_part(SharedTile<Cut::OWN, COLS> &tile) const {
+        return tile.template strip<ROWS>(group);
+    }
+
+    // The other side's tiles pass through two stages of shared memory: while one is worked on, the next
+    // arrives. `start` brings in the first, and with it whatever else the kernel has begun to fetch.
+    template <class Fetch>
+    DEVICE void start(Fetch fetch_stage) const {
+        fetch_stage(0, this->begin);
+        finish_copies();
+    }
+
+    template <class Fetch, class Work>
+    DEVICE void run(Fetch fetch_stage, Work work) const {
+#pragma unroll 1
+        for (int first = this->begin, stage = 0; first < this->end; first += STEP, stage ^= 1) {
+            if (first + STEP < this->end) fetch_stage(stage ^ 1, first + STEP);
+            if (OWNS_QUERIES ? first < mine + ROWS : first + STEP > mine) work(stage, first);
+            finish_copies();
+        }
+    }
+
+    // Sets hidden pairs to -infinity, and adds ALiBi. Most tiles need neither.
+    DEVICE void mask(Sums<ROWS, STEP> &scores, int first) const {
+        int last = first + STEP - 1, column = first + column_of(0);
+        bool all_seen = OWNS_QUERIES ? last <= mine && first >= far[ROWS / 8 - 1]
+                                     : first >= mine + ROWS - 1 && last <= far[0];
+        if (problem.attention.alibi) {
+            float slope = this->slope * (OWNS_QUERIES ? 1 : -1), ahead = (float)(column - mine - row_of(0));
+            EACH_CELL(i, j, ROWS, STEP) scores[i][j] += slope * (ahead + (float)(column_step(j) - 8 * i));
+        }
+        if (all_seen) return;
+        EACH_ROW(i, ROWS) {
+            int itself = mine + row_of(i) - column, furthest = far[i] - column;
+            int from = OWNS_QUERIES ? furthest : itself, to = OWNS_QUERIES ? itself : furthest;
+            EACH_COLUMN(j, STEP) if (column_step(j) < from || column_step(j) > to) scores[i][j] = -INFINITY;
+        }
+    }
+
+    // What turns q . k into an exponent of 2.
+    DEVICE float exponent_scale() const { return problem.attention.scale * 1.44269504f; }
+
+    // A softmax's weight, once its log_sum is known.
+    DEVICE float weight(float score, float log_sum) const {
+        return power_of_two(score * exponent_scale() - log_sum);
+    }
+
+    // What dropout multiplies each of a tile's weights by, as kept(i, j). The mask is held as bits, and made
+    // by a loop that is not unrolled, since registers are scarce.
+    DEVICE auto dropout(int first) const {
+        const DropoutRule rule = dropout_rule(&problem.dropout);
+        uint64_t bits = 0;
+#pragma unroll 1
+        for (int j = 0; DROPOUT && j < STEP / 4; j++) {
+            EACH_ROW(i, ROWS) {
+                int own = mine + row_of(i), other = first + column_of(j);
+                uint32_t line = dropout_hash(plane, OWNS_QUERIES ? own : other);
+                bits |= uint64_t(dropout_hash(line, OWNS_QUERIES ? other : own) >= rule.threshold)
+                        << (j * ROWS / 8 + i);
+            }
+        }
+        return [=](int i, int j) {
+            return !DROPOUT ? 1.0f : bits >> (j * ROWS / 8 + i) & 1 ? rule.scale : 0.0f;
+        };
+    }
+
+    // The own slots' numbers in a line (slots).
+    DEVICE PerRow<ROWS> read(const float *line) const {
+        PerRow<ROWS> numbers;
+        EACH_ROW(i, ROWS) numbers[i] = line[min(mine + row_of(i), problem.slots - 1)];
+        return numbers;
+    }
+
+    DEVICE void write(float *line, const PerRow<ROWS> &numbers) const {
+        EACH_ROW(i, ROWS)
+        if (lane_in_quad() == 0 && mine + row_of(i) < problem.slots) line[mine + row_of(i)] = numbers[i];
+    }
+};
+
+// out = softmax(scores) V for one map, a tile of keys at a time. Weights are taken relative to a reference
+// score, and what has been summed is scaled down when that has to rise.
+template <int ROWS, int WIDTH>
+struct RunningSoftmax {
+    // The reference need not be the largest score, only near it. Letting it lag makes the scaling rare.
+    static constexpr float LAG = 6;
+
+    Sums<ROWS, WIDTH> out;
+    PerRow<ROWS> reference, sum;  // the sum is this lane's part
+
+    // Plus-one is a key with a score of 0 and no value, which the quad's four lanes share. Otherwise the
+    // reference starts very low but finite, so that a row which has seen no key yet makes no NaN.
+    DEVICE explicit RunningSoftmax(bool plus_one) {
+        EACH_ROW(i, ROWS) reference[i] = plus_one ? 0 : -1e30f, sum[i] = plus_one ? 0.25f : 0;
+    }
+
+    template <class Sweep, int KEYS>
+    DEVICE void absorb(const Sweep &sweep, Sums<ROWS, KEYS> scores, const SharedTile<KEYS, WIDTH> &values,
+                       int first) {
+        const auto kept = sweep.dropout(first);
+        sweep.mask(scores, first);
+        keep_up_with(scores, sweep.exponent_scale());
+        EACH_CELL(i, j, ROWS, KEYS) {
+            float weight = sweep.weight(scores[i][j], reference[i]);
+            sum[i] += weight;
+            scores[i][j] = weight * kept(i, j);
+        }
+        add_product(out, rounded(scores), values);
+    }
+
+    // Normalises `out`, and returns the log_sums.
+    DEVICE PerRow<ROWS> finish() {
+        PerRow<ROWS> log_sums;
+        EACH_ROW(i, ROWS) {
+            float total = quad_sum(sum[i]), inverse = 1 / total;
+            log_sums[i] = reference[i] + log2f(total);
+            EACH_COLUMN(j, WIDTH) out[i][j] *= inverse;
+        }
+        return log_sums;
+    }
+
+private:
+    template <int KEYS>
+    DEVICE void keep_up_with(const Sums<ROWS, KEYS> &scores, float exponent_scale) {
+        PerRow<ROWS> most;
+        bool behind = false;
+        EACH_ROW(i, ROWS) {
+            most[i] = scores[i][0];
+            EACH_COLUMN(j, KEYS) if (j > 0) most[i] = fmaxf(most[i], scores[i][j]);
+            most[i] *= exponent_scale;
+            behind |= most[i] > reference[i] + LAG;
+        }
+        if (!__any_sync(ALL_LANES, behind)) return;
+        EACH_ROW(i, ROWS) {
+            // A row moves only for its own sake, so that its bits do not depend on later tokens.
+            float largest = quad_max(most[i]), raised = largest > reference[i] + LAG ? largest : reference[i];
+            float fade = power_of_two(reference[i] - raised);
+            reference[i] = raised;
+            sum[i] *= fade;
+            EACH_COLUMN(j, WIDTH) out[i][j] *= fade;
+        }
+    }
+};
+
+// ---- Launching --------------------------------------------------------------------------------------------
+
+// `Layout` is a kernel's shared memory, and names its Cut.
+template <class Layout>
+void launch_sweep(Backend *on, void (*kernel)(Problem), const Problem &problem) {
+    using Cut = typename Layout::Cut;
+    launch(on, kernel, {Ownership<Cut::SIDE, Cut::OWN>::blocks(problem), Cut::THREADS, sizeof(Layout)},
+           problem);
+}
+
+// Calls body(head size, dropout) with both as compile-time constants. A run without dropout pays nothing for
+// it.
+template <class Body>
+void with_constants(const Problem &problem, Body body) {
+    auto with_dropout = [&](auto size) {
+        problem.dropout.rate > 0 ? body(size, std::true_type()) : body(size, std::false_type());
+    };
+    if (problem.attention.head_size == 32) with_dropout(std::integral_constant<int, 32>());
+    if (problem.attention.head_size == 64) with_dropout(std::integral_constant<int, 64>());
+    if (problem.attention.head_size == 128) with_dropout(std::integral_constant<int, 128>());
+}

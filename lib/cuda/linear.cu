@@ -1,0 +1,160 @@
+// Linear layers and the GELU between two of them. Each asks cuBLASLt to do its bias or GELU in the product's
+// epilogue, and does it with a kernel of its own if the library declines.
+#include "lib/cuda/gemm.cuh"
+#include "lib/cuda/packs.cuh"
+
+// ---- The kernels ------------------------------------------------------------------------------------------
+
+// GELU is x * gate, with gate = (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)) and u = sqrt(2 / pi) (x + 0.044715
+// x^3).
+constexpr float GELU_LINEAR = 1.59576912f, GELU_CUBIC = GELU_LINEAR * 0.044715f;
+
+DEVICE float gelu_gate(float x) { return __fdividef(1, 1 + __expf(-x * (GELU_LINEAR + GELU_CUBIC * x * x))); }
+
+DEVICE float gelu_slope(float x) {
+    float gate = gelu_gate(x);
+    return gate + x * (GELU_LINEAR + 3 * GELU_CUBIC * x * x) * gate * (1 - gate);
+}
+
+// In these kernels a thread takes one pack of columns down one worker's share of the rows.
+static Grid grid_of_columns(Shares shares, int64_t width) {
+    int64_t packs = ceil_div(width, PACK), threads = min64(128, round_up(packs, WARP));
+    return {dim3(ceil_div(packs, threads), shares.workers), dim3(threads)};
+}
+
+DEVICE int own_column() { return (blockIdx.x * blockDim.x + threadIdx.x) * PACK; }
+
+// x += bias, and then activated = GELU(x). Either may be absent.
+template <class P>
+__global__ void bias_gelu_kernel(Tensor activated, Tensor x, const float *bias, Shares shares) {
+    int column = own_column();
+    if (column >= x.cols) return;
+    Pack offset = P::load_or(bias, column, x.cols, 0);
+    for (int64_t row = shares.first(blockIdx.y); row < shares.end(blockIdx.y); row++) {
+        Pack pack = P::load(x, row, column);
+        pack += offset;
+        if (bias) P::store(x, row, column, pack);
+        if (!activated.data) continue;
+        pack = P::rounded(pack);  // so that recomputing it from x gives the same bits
+        EACH_OF_PACK(i) pack[i] *= gelu_gate(pack[i]);
+        P::store(activated, row, column, pack);
+    }
+}
+
+// d_x *= GELU'(x) if there is an x, and partial (workers, width) = the sums of d_x's rows.
+template <class P>
+__global__ void bias_gelu_backward_kernel(Tensor partial, Tensor d_x, Tensor x, Shares shares) {
+    int column = own_column();
+    if (column >= d_x.cols) return;
+    Pack sum = Pack::of(0);
+    for (int64_t row = shares.first(blockIdx.y); row < shares.end(blockIdx.y); row++) {
+        Pack gradient = P::load(d_x, row, column);
+        if (x.data) {
+            Pack before = P::load(x, row, column);
+            EACH_OF_PACK(i) gradient[i] *= gelu_slope(before[i]);
+            P::store(d_x, row, column, gradient);
+        }
+        sum += gradient;
+    }
+    P::Floats::store(partial, blockIdx.y, column, sum);
+}
+
+__global__ void add_vector_kernel(float *sum, const void *addend, Precision precision, int count) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= count) return;
+    sum[i] += precision == BF16 ? float(static_cast<const nv_bfloat16 *>(addend)[i])
+                                : static_cast<const float *>(addend)[i];
+}
+
+static void bias_gelu(Backend *on, Tensor activated, Tensor x, const Parameter *bias) {
+    Shares shares = share_rows(batch_tokens(&on->batch), x.cols);
+    with_packs(x.precision, x.cols, [&](auto packs) {
+        launch(on, bias_gelu_kernel<decltype(packs)>, grid_of_columns(shares, x.cols), activated, x,
+               values_of(bias), shares);
+    });
+}
+
+static void bias_gelu_backward(Backend *on, Parameter *bias, Tensor d_x, Tensor x) {
+    Shares shares = share_rows(batch_tokens(&on->batch), d_x.cols);
+    Tensor partial = {Scratch(on).take<float>(shares.workers * d_x.cols), shares.workers, d_x.cols, FP32};
+    with_packs(d_x.precision, d_x.cols, [&](auto packs) {
+        launch(on, bias_gelu_backward_kernel<decltype(packs)>, grid_of_columns(shares, d_x.cols), partial,
+               d_x, x, shares);
+    });
+    add_partial_sums(on, {{grads_of(bias)}}, floats(partial), shares.workers, 1, (int)d_x.cols);
+}
+
+// ---- The operations ---------------------------------------------------------------------------------------
+
+static const Tensor none = {};
+
+// An epilogue overwrites the bias's gradient that it makes, so that goes to scratch and is added from there.
+static bool try_gemm_with_bias_gradient(Backend *on, Parameter *bias, Tensor out, Factor a, Factor b,
+                                        Arrival arrival, Epilogue epilogue) {
+    epilogue.bias = Scratch(on).take<float>(out.cols);
+    if (!try_gemm(on, out, a, b, arrival, epilogue)) return false;
+    launch(on, add_vector_kernel, {dim3(ceil_div(out.cols, 256)), 256}, grads_of(bias), epilogue.bias,
+           out.precision, (int)out.cols);
+    return true;
+}
+
+// Before Hopper, cuBLASLt is reported to run a GELU epilogue as a second kernel, slower than a plain one.
+static bool fuses_gelu(const Backend *on) { return gpu(on)->properties.major >= 9; }
+
+void cuda_linear_forward(Backend *on, Tensor out, Tensor in, const Parameter *weight, const Parameter *bias) {
+    Factor a = as_stored(in_use(on, in)), b = as_stored(weight->working);
+    if (bias && try_gemm(on, in_use(on, out), a, b, OVERWRITE, {CUBLASLT_EPILOGUE_BIAS, bias->working.data}))
+        return;
+    gemm(on, in_use(on, out), a, b);
+    if (bias) bias_gelu(on, none, out, bias);
+}
+
+// d_weight += in^T * d_out, and d_bias += the sum of d_out's rows.
+static void add_parameter_gradients(Backend *on, Parameter *weight, Parameter *bias, Tensor d_out,
+                                    Tensor in) {
+    Factor a = transposed(in_use(on, in)), b = as_stored(in_use(on, d_out));
+    if (bias &&
+        try_gemm_with_bias_gradient(on, bias, weight->grad, a, b, ACCUMULATE, {CUBLASLT_EPILOGUE_BGRADA}))
+        return;
+    gemm(on, weight->grad, a, b, ACCUMULATE);
+    if (bias) bias_gelu_backward(on, bias, d_out, none);
+}
+
+void cuda_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Parameter *bias, Tensor d_out,
+                          Tensor in) {
+    add_parameter_gradients(on, weight, bias, d_out, in);
+    gemm(on, in_use(on, d_in), as_stored(in_use(on, d_out)), transposed(weight->working));
+}
+
+void cuda_side_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Tensor d_out, Tensor in) {
+    add_parameter_gradients(on, weight, nullptr, d_out, in);
+    gemm(on, in_use(on, d_in), as_stored(in_use(on, d_out)), transposed(weight->working), ACCUMULATE);
+}
+
+void cuda_linear_gelu_forward(Backend *on, Gelu *gelu, Tensor in, const Parameter *weight) {
+    Factor a = as_stored(in_use(on, in)), b = as_stored(weight->working);
+    Epilogue fused = {gelu->bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX,
+                      gelu->bias ? gelu->bias->working.data : nullptr, gelu->before.data};
+    if (fuses_gelu(on) && try_gemm(on, in_use(on, gelu->out), a, b, OVERWRITE, fused)) return;
+    // A bias in the epilogue saves the kernel from writing `before` a second time.
+    bool biased = gelu->bias && try_gemm(on, in_use(on, gelu->before), a, b, OVERWRITE,
+                                         {CUBLASLT_EPILOGUE_BIAS, fused.bias});
+    if (!biased) gemm(on, in_use(on, gelu->before), a, b);
+    bias_gelu(on, gelu->out, gelu->before, biased ? nullptr : gelu->bias);
+}
+
+void cuda_gelu_recompute(Backend *on, Gelu *gelu) { bias_gelu(on, gelu->out, gelu->before, nullptr); }
+
+void cuda_gelu_linear_backward(Backend *on, Tensor d_before, Gelu *gelu, Parameter *weight, Tensor d_out) {
+    add_parameter_gradients(on, weight, nullptr, d_out, gelu->out);
+    Tensor out = in_use(on, d_before);
+    Factor a = as_stored(in_use(on, d_out)), b = transposed(weight->working);
+    Epilogue fused = {gelu->bias ? CUBLASLT_EPILOGUE_DGELU_BGRAD : CUBLASLT_EPILOGUE_DGELU, nullptr,
+                      gelu->before.data};
+    if (fuses_gelu(on) &&
+        (gelu->bias ? try_gemm_with_bias_gradient(on, gelu->bias, out, a, b, OVERWRITE, fused)
+                    : try_gemm(on, out, a, b, OVERWRITE, fused)))
+        return;
+    gemm(on, out, a, b);
+    bias_gelu_backward(on, gelu->bias, d_before, gelu->before);
+}

@@ -1,0 +1,182 @@
+// LayerNorm with its residual sum, and subln, which is the same arithmetic on one differential head.
+//
+// A team holds a row in registers, a pack to a thread, and goes through its share of the rows. So every input
+// is read once, and each thread can sum the parameters' gradients for its own columns.
+#include "lib/cuda/packs.cuh"
+
+// out = scale * (gain * (x - mean) / deviation + bias)
+struct RowNorm {
+    Shares shares;
+    int width;
+    bool centred;  // false is RMS norm, which takes the mean as 0
+    bool divides;  // false leaves out the deviation too
+    float epsilon, scale;
+    const float *gain, *bias;  // or NULL
+};
+
+// What joins the stream before the norm, or on the way back its gradient. Its tensor may be absent.
+struct Branch {
+    Tensor tensor;
+    const float *bias;
+    TokenDropout dropout;
+};
+
+// Takes the row's mean from x, and leaves 0 past the row's end.
+DEVICE void centre(const RowNorm &norm, Pack &x, int column) {
+    if (!norm.centred) return;
+    float sum = 0;
+    EACH_OF_PACK(i) sum += x[i];
+    float mean = team_sum(sum) / (float)norm.width;
+    EACH_OF_PACK(i) x[i] = column + i < norm.width ? x[i] - mean : 0;
+}
+
+DEVICE float inverse_deviation(const RowNorm &norm, float squares) {
+    return norm.divides ? rsqrtf(squares / (float)norm.width + norm.epsilon) : 1;
+}
+
+// A thread with no row or no columns still goes round the loops here, since a team's sums need all its lanes.
+template <class P>
+__global__ void __launch_bounds__(WIDEST_NORM / PACK)
+    norm_forward_kernel(Tensor out, Tensor sum, Tensor stream, Branch branch, RowNorm norm) {
+    int column = threadIdx.x * PACK;
+    Pack gain = P::load_or(norm.gain, column, norm.width, 1),
+         bias = P::load_or(norm.bias, column, norm.width, 0);
+    Pack branch_bias = P::load_or(branch.bias, column, norm.width, 0);
+    for (int k = 0; k < norm.shares.each; k++) {
+        int64_t row = norm.shares.first(team_number()) + k;
+        bool active = row < norm.shares.rows && column < norm.width;
+        Pack x = active ? P::load(stream, row, column) : Pack::of(0);
+        if (active && branch.tensor.data) {
+            Pack added = P::load(branch.tensor, row, column);
+            added += branch_bias;
+            x += branch.dropout.apply(added, row, column);
+            P::store(sum, row, column, x);
+            x = P::rounded(x);  // the backward pass sees only what was stored
+        }
+        centre(norm, x, column);
+        float factor = inverse_deviation(norm, team_sum(dot(x, x)));
+        EACH_OF_PACK(i) x[i] = norm.scale * (gain[i] * x[i] * factor + bias[i]);
+        if (active) P::store(out, row, column, x);
+    }
+}
+
+// With y the normalised x and g the gradient at y: d_x = (g - mean(g) - y * mean(g * y)) / deviation +
+// addend. partial (workers, 3, width) gets the gradients of the gain, the bias and the branch's bias.
+template <class P>
+__global__ void __launch_bounds__(WIDEST_NORM / PACK)
+    norm_backward_kernel(Tensor d_x, Branch d_branch, Tensor partial, Tensor d_out, Tensor in, Tensor addend,
+                         RowNorm norm) {
+    int column = threadIdx.x * PACK;
+    Pack gain = P::load_or(norm.gain, column, norm.width, 1);
+    Pack d_gain = Pack::of(0), d_bias = Pack::of(0), d_branch_bias = Pack::of(0);
+    for (int k = 0; k < norm.shares.each; k++) {
+        int64_t row = norm.shares.first(team_number()) + k;
+        bool active = row < norm.shares.rows && column < norm.width;
+        Pack x = Pack::of(0), d = x, result = x, g;
+        if (active) x = P::load(in, row, column), d = P::load(d_out, row, column);
+        if (active && addend.data) result = P::load(addend, row, column);
+        centre(norm, x, column);
+        EACH_OF_PACK(i) d[i] *= norm.scale, g[i] = d[i] * gain[i];
+        float sums[] = {dot(x, x), dot(g, Pack::of(1)), dot(g, x)};
+        team_sums(sums);
+        if (!active) continue;
+
+        float factor = inverse_deviation(norm, sums[0]);
+        float mean_g = norm.centred ? sums[1] / (float)norm.width : 0;
+        float mean_gy = norm.divides ? sums[2] * factor / (float)norm.width : 0;
+        EACH_OF_PACK(i) {
+            float y = x[i] * factor;
+            result[i] += (g[i] - mean_g - y * mean_gy) * factor;
+            d_gain[i] += d[i] * y;
+            d_bias[i] += d[i];
+        }
+        P::store(d_x, row, column, result);
+        if (d_branch.tensor.data) {
+            result = d_branch.dropout.apply(result, row, column);
+            P::store(d_branch.tensor, row, column, result);
+        }
+        d_branch_bias += result;
+    }
+    if (team_number() >= norm.shares.workers || column >= norm.width) return;
+    P::Floats::store(partial, 3 * team_number(), column, d_gain);
+    P::Floats::store(partial, 3 * team_number() + 1, column, d_bias);
+    P::Floats::store(partial, 3 * team_number() + 2, column, d_branch_bias);
+}
+
+static void normalise(Backend *on, Tensor out, Tensor sum, Tensor stream, Branch branch, RowNorm norm) {
+    with_packs(out.precision, norm.width, [&](auto packs) {
+        launch(on, norm_forward_kernel<decltype(packs)>, grid_of_teams(norm.shares.workers, norm.width), out,
+               sum, stream, branch, norm);
+    });
+}
+
+static void normalise_backward(Backend *on, Tensor d_x, Branch d_branch, Gradients gradients, Tensor d_out,
+                               Tensor in, Tensor addend, RowNorm norm) {
+    int64_t partial_rows = 3LL * norm.shares.workers;
+    Tensor partial = {Scratch(on).take<float>(partial_rows * norm.width), partial_rows, norm.width, FP32};
+    with_packs(d_x.precision, norm.width, [&](auto packs) {
+        launch(on, norm_backward_kernel<decltype(packs)>, grid_of_teams(norm.shares.workers, norm.width), d_x,
+               d_branch, partial, d_out, in, addend, norm);
+    });
+    add_partial_sums(on, gradients, floats(partial), norm.shares.workers, 3, norm.width);
+}
+
+// ---- LayerNorm --------------------------------------------------------------------------------------------
+
+static RowNorm layer_norm_rows(const Backend *on, const Norm *norm) {
+    int width = (int)norm->out.cols;
+    return {share_rows(batch_tokens(&on->batch), width),
+            width,
+            true,
+            true,
+            norm->epsilon,
+            1,
+            values_of(norm->gain),
+            values_of(norm->bias)};
+}
+
+static Branch branch_of(const Backend *on, const Norm *norm, Tensor tensor) {
+    return {tensor, values_of(norm->branch_bias), {on->batch.dropout, norm->dropout_site, on->batch.length}};
+}
+
+void cuda_norm_forward(Backend *on, Norm *norm, Tensor stream, Tensor branch) {
+    normalise(on, norm->out, norm->sum, stream, branch_of(on, norm, branch), layer_norm_rows(on, norm));
+}
+
+void cuda_norm_backward(Backend *on, Tensor d_stream, Tensor d_branch, Norm *norm, Tensor d_out) {
+    Gradients gradients = {{grads_of(norm->gain), grads_of(norm->bias), grads_of(norm->branch_bias)}};
+    normalise_backward(on, d_stream, branch_of(on, norm, d_branch), gradients, d_out, norm->sum, d_stream,
+                       layer_norm_rows(on, norm));
+}
+
+// ---- subln ------------------------------------------------------------------------------------------------
+
+static RowNorm subln_rows(const Backend *on, const Attention *attention, const Difference *difference) {
+    int width = output_size(attention);
+    return {share_rows(batch_tokens(&on->batch) * attention->heads / 2, width),
+            width,
+            difference->subln == SUBLN_LAYER,
+            difference->subln != SUBLN_NONE,
+            SUBLN_EPSILON,
+            1 - difference->lambda_init,
+            values_of(difference->gain),
+            values_of(difference->bias)};
+}
+
+// (N, C) read as one head a row.
+static Tensor by_head(Tensor tensor, const RowNorm &norm) {
+    return {tensor.data, norm.shares.rows, norm.width, tensor.precision};
+}
+
+void subln_forward(Backend *on, Attention *attention, const Difference *difference) {
+    RowNorm norm = subln_rows(on, attention, difference);
+    normalise(on, by_head(attention->out, norm), {}, by_head(difference->mixed, norm), {}, norm);
+}
+
+// Turns d_out into the gradient of difference->mixed, in place.
+void subln_backward(Backend *on, Tensor d_out, const Attention *attention, Difference *difference) {
+    RowNorm norm = subln_rows(on, attention, difference);
+    Gradients gradients = {{grads_of(difference->gain), grads_of(difference->bias)}};
+    normalise_backward(on, by_head(d_out, norm), {}, gradients, by_head(d_out, norm),
+                       by_head(difference->mixed, norm), {}, norm);
+}

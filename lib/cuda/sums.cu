@@ -1,0 +1,90 @@
+// Sums over many blocks, in a fixed order: each block leaves a partial sum, and a second kernel adds those
+// up.
+#include "lib/cuda/packs.cuh"
+
+// ---- Sums of rows -----------------------------------------------------------------------------------------
+
+// Enough workers to fill any GPU, and few enough that their partial sums are small beside what they read.
+constexpr int64_t MOST_PARTIAL_SUMS = 1 << 21, MOST_WORKERS = 1 << 14, FEWEST_ROWS = 8;
+
+Shares share_rows(int64_t rows, int64_t width) {
+    int64_t most = min64(MOST_WORKERS, max64(1, MOST_PARTIAL_SUMS / width));
+    int64_t each = max64(FEWEST_ROWS, ceil_div(rows, most));
+    return {rows, (int)each, (int)ceil_div(rows, each)};
+}
+
+int64_t sums_scratch_bytes(int64_t widest) {
+    return 3 * max64(MOST_PARTIAL_SUMS, widest) * (int64_t)sizeof(float);
+}
+
+constexpr int COLUMNS = 8, MOST_STRIPES = 128;  // eight floats are one sector of memory
+
+// A block takes COLUMNS columns of one part. Each stripe of its threads sums some of the workers.
+__global__ void __launch_bounds__(COLUMNS *MOST_STRIPES)
+    add_partial_sums_kernel(Gradients gradients, const float *partial, int workers, int width) {
+    __shared__ float of_stripe[MOST_STRIPES][COLUMNS];
+    float *gradient = blockIdx.y == 0 ? gradients.of[0] : blockIdx.y == 1 ? gradients.of[1] : gradients.of[2];
+    if (!gradient) return;
+    int column = blockIdx.x * COLUMNS + threadIdx.x, stripe = threadIdx.y;
+    float sum = 0;
+    for (int64_t worker = stripe; column < width && worker < workers; worker += blockDim.y)
+        sum += partial[(worker * gridDim.y + blockIdx.y) * width + column];
+    for (int half = blockDim.y / 2; half > 0; half /= 2) {
+        if (stripe >= half && stripe < 2 * half) of_stripe[stripe][threadIdx.x] = sum;
+        __syncthreads();
+        if (stripe < half) sum += of_stripe[stripe + half][threadIdx.x];
+    }
+    if (stripe == 0 && column < width) gradient[column] += sum;
+}
+
+void add_partial_sums(Backend *on, Gradients gradients, const float *partial, int workers, int parts,
+                      int width) {
+    if (!gradients.of[0] && !gradients.of[1] && !gradients.of[2]) return;
+    int stripes = 1;
+    while (stripes < MOST_STRIPES && 8 * stripes < workers) stripes *= 2;
+    Grid grid = {dim3(ceil_div(width, COLUMNS), parts), dim3(COLUMNS, stripes)};
+    launch(on, add_partial_sums_kernel, grid, gradients, partial, workers, width);
+}
+
+// ---- Sums of everything -----------------------------------------------------------------------------------
+
+constexpr int THREADS = 256, MOST_BLOCKS = 1024;
+
+// Sums are in float64 from the first few terms on, so a large model's gradient norm loses no digits.
+__global__ void partial_totals_kernel(double *partial, const float *values, int64_t count, bool squared) {
+    auto term = [=](float x) { return squared ? x * x : x; };
+    int64_t thread = blockIdx.x * THREADS + threadIdx.x;
+    double sum = thread < count % 4 ? term(values[count - 1 - thread]) : 0;
+    for (int64_t i = thread; i < count / 4; i += (int64_t)gridDim.x * THREADS) {
+        float4 four = reinterpret_cast<const float4 *>(values)[i];
+        sum += term(four.x) + term(four.y) + term(four.z) + term(four.w);
+    }
+    sum = team_sum(sum);
+    if (threadIdx.x == 0) partial[blockIdx.x] = sum;
+}
+
+__global__ void add_total_kernel(double *total, const double *partial, int count) {
+    double sum = 0;
+    for (int i = threadIdx.x; i < count; i += THREADS) sum += partial[i];
+    sum = team_sum(sum);
+    if (threadIdx.x == 0) *total += sum;
+}
+
+void add_total(Backend *on, double *total, const float *values, int64_t count, bool squared,
+               Scratch scratch) {
+    int blocks = (int)min64(MOST_BLOCKS, ceil_div(count, 32LL * THREADS));
+    auto *partial = scratch.take<double>(blocks);
+    launch(on, partial_totals_kernel, {dim3(blocks), THREADS}, partial, values, count, squared);
+    launch(on, add_total_kernel, {1, THREADS}, total, partial, blocks);
+}
+
+bool cuda_collect(Backend *on, Totals *totals, Tensor gradients, Error *error) {
+    CudaBackend *cuda = gpu(on);
+    if (gradients.data)
+        add_total(on, &cuda->totals->squared_norm, floats(gradients), gradients.rows * gradients.cols, true,
+                  Scratch(on));
+    download(on, totals, cuda->totals, sizeof(Totals));
+    TRY_CUDA(on, cudaMemsetAsync(cuda->totals, 0, sizeof(Totals), cuda->stream));
+    if (cuda->fault.status) *error = cuda->fault;
+    return !cuda->fault.status;
+}
