@@ -4,19 +4,25 @@
 #include <string.h>
 
 #include "lib/attention/attention.h"
+#include "lib/attention/slots.h"
+#include "lib/format.h"
 #include "lib/numbers.h"
 
 // ---- The settings -----------------------------------------------------------------------------------------
 
 // Each list is in the order of its enum.
-static const char *position_name(int i) { return (const char *[]){"learned", "rope", "none", NULL}[i]; }
+static const char *position_name(int i) {
+    return (const char *[]){"learned", "rope", "xpos", "alibi", "none", NULL}[i];
+}
 static const char *subln_name(int i) {
     return (const char *[]){"rms", "rms-plain", "layer", "none", NULL}[i];
 }
 static const char *stagger_name(int i) { return (const char *[]){"slot", "head-parity", "none", NULL}[i]; }
 static const char *tokenizer_name(int i) { return (const char *[]){"none", "bytes", NULL}[i]; }
-static const char *softmax_name(int i) { return (const char *[]){"standard", NULL}[i]; }
-static const char *key_offset_name(int i) { return (const char *[]){"none", NULL}[i]; }
+static const char *softmax_name(int i) { return (const char *[]){"standard", "plus-one", NULL}[i]; }
+static const char *key_offset_name(int i) {
+    return (const char *[]){"none", "stationary", "quarters", NULL}[i];
+}
 
 #define AT(member) .offset = offsetof(ModelConfig, member)
 
@@ -56,6 +62,8 @@ const Field variant_fields[] = {
      NULLABLE, .key = "lambda_init"},
     {"paired-stagger", "rotary positions in a paired layer", FIELD_CHOICE, AT(paired_stagger),
      .key = "paired_stagger", .choice = stagger_name},
+    {"branches", "queries and values that a routed head chooses among", FIELD_INT, AT(branches), 1,
+     MAX_BRANCHES, .key = "branches"},
     {"document-mask", "no attention across documents", FIELD_SWITCH, AT(document_mask),
      .key = "document_mask"},
     {"bias", "biases in the linear layers and norms", FIELD_SWITCH, AT(bias), .key = "bias"},
@@ -74,6 +82,7 @@ ModelConfig config_default(void) {
                          .rope_fraction = 1,
                          .attention_scale = NAN,
                          .lambda_init = NAN,
+                         .branches = 2,
                          .bias = true};
 }
 
@@ -97,9 +106,12 @@ bool config_preset(ModelConfig *config, const char *name) {
 
 // ---- What must fit together -------------------------------------------------------------------------------
 
+static bool rotates(const ModelConfig *config) {
+    return config->position == POSITION_ROPE || config->position == POSITION_XPOS;
+}
+
 int config_rotary_size(const ModelConfig *config) {
-    return config->position == POSITION_ROPE ? (int)lround(config->rope_fraction * config_head_size(config))
-                                             : 0;
+    return rotates(config) ? (int)lround(config->rope_fraction * config_head_size(config)) : 0;
 }
 
 // Writes the head counts on either side of the present one that divide the channels and suit the group.
@@ -127,18 +139,48 @@ bool config_require_head_groups(const ModelConfig *config, int group, const char
 static bool check_rotary_size(const ModelConfig *config, Error *error) {
     double exact = config->rope_fraction * config_head_size(config);
     int size = config_rotary_size(config);
-    if (config->position != POSITION_ROPE || (fabs(exact - size) < 1e-6 && size % 2 == 0)) return true;
-    return BAD_INPUT(
-        error,
-        "--position rope turns dimensions in pairs, but --rope-fraction %g of a head of %d is %g. "
-        "Choose a fraction or a head size that gives an even whole number.",
-        config->rope_fraction, config_head_size(config), exact);
+    if (!rotates(config) || (fabs(exact - size) < 1e-6 && size % 2 == 0)) return true;
+    return BAD_INPUT(error,
+                     "--position %s turns dimensions in pairs, but --rope-fraction %g of a head of %d is %g. "
+                     "Choose a fraction or a head size that gives an even whole number.",
+                     position_name(config->position), config->rope_fraction, config_head_size(config), exact);
+}
+
+static bool check_key_offset(const ModelConfig *config, int layer, Error *error) {
+    const char *name = key_offset_name(config->key_offset[layer]);
+    int d = config_head_size(config);
+    if (config->key_offset[layer] == KEY_OFFSET_NONE) return true;
+    if (!rotates(config))
+        return BAD_INPUT(error,
+                         "--key-offset %s needs rotary positions, but --position is %s. Use rope or xpos.",
+                         name, position_name(config->position));
+    if (config_rotary_size(config) == d)
+        return BAD_INPUT(error,
+                         "--key-offset %s needs dimensions that do not rotate, but all %d of a head do. "
+                         "Lower --rope-fraction.",
+                         name, d);
+    if (config->key_offset[layer] == KEY_OFFSET_QUARTERS && d % 4 != 0)
+        return BAD_INPUT(error,
+                         "--key-offset quarters cuts a head in four, but a head has %d dimensions. Use "
+                         "stationary, or make --channels a multiple of %d.",
+                         d, 4 * config->heads);
+    return true;
+}
+
+static bool check_xpos_reach(const ModelConfig *config, int layer, Error *error) {
+    const AttentionKind *kind = attention_kind(config->attention[layer]);
+    int longest = kind->paired ? MAX_XPOS_SLOTS / 2 : MAX_XPOS_SLOTS;
+    if (config->position != POSITION_XPOS || config->positions <= longest) return true;
+    return BAD_INPUT(error,
+                     "--position xpos reaches %s tokens with --attention %s, but --context is %s. Use a "
+                     "shorter one, or --position rope.",
+                     with_commas(longest).text, kind->name, with_commas(config->positions).text);
 }
 
 bool config_check(const ModelConfig *config, Error *error) {
     for (int layer = 0; layer < config->layers; layer++) {
         const AttentionKind *kind = attention_kind(config->attention[layer]);
-        if (kind->check && !kind->check(config, error)) return false;
+        if (kind->check && !kind->check(kind, config, error)) return false;
     }
     if (config->channels % config->heads != 0) {
         char advice[64];
@@ -146,7 +188,10 @@ bool config_check(const ModelConfig *config, Error *error) {
         return BAD_INPUT(error, "--heads is %d, which does not divide --channels %d. %s.", config->heads,
                          config->channels, advice);
     }
-    return check_rotary_size(config, error);
+    if (!check_rotary_size(config, error)) return false;
+    for (int layer = 0; layer < config->layers; layer++)
+        if (!check_key_offset(config, layer, error) || !check_xpos_reach(config, layer, error)) return false;
+    return true;
 }
 
 // ---- config.json ------------------------------------------------------------------------------------------

@@ -3,10 +3,14 @@
 
 #include "lib/field.h"
 
-typedef enum { POSITION_LEARNED, POSITION_ROPE, POSITION_NONE } Position;
+typedef enum { POSITION_LEARNED, POSITION_ROPE, POSITION_XPOS, POSITION_ALIBI, POSITION_NONE } Position;
+typedef enum { SOFTMAX_STANDARD, SOFTMAX_PLUS_ONE } Softmax;
 typedef enum { TOKENIZER_NONE, TOKENIZER_BYTES } TokenizerKind;
 
 enum { GPT2_VOCAB = 50257, GPT2_EOS_TOKEN = 50256, MAX_CONTEXT = 1 << 22 };
+
+// Over this many slots xPos's factors span 4e-18 to 3e17. Any further, and their products overflow fp32.
+enum { MAX_XPOS_SLOTS = 32768 };
 
 typedef struct {
     int layers, heads, channels, vocab;
@@ -17,15 +21,16 @@ typedef struct {
 
     int attention[MAX_LAYERS];  // an index into the registry of kinds
     int window[MAX_LAYERS];
-    int key_offset[MAX_LAYERS];
-    int position;  // a Position
+    int key_offset[MAX_LAYERS];  // a KeyOffset
+    int position;                // a Position
     double rope_base, rope_fraction;
     bool qk_norm;
     double attention_scale;  // NaN: 1 / sqrt(d)
-    int softmax;
-    int subln;           // a Subln
-    double lambda_init;  // NaN: by depth
-    int paired_stagger;  // a Stagger
+    int softmax;             // a Softmax
+    int subln;               // a Subln
+    double lambda_init;      // NaN: by depth
+    int paired_stagger;      // a Stagger
+    int branches;            // of a routed layer
     bool document_mask;
     bool bias;
 } ModelConfig;

@@ -9,11 +9,9 @@ void error_set(Error *error, int status, const char *format, ...) {
     vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
     error->status = status;
-    error->unknown_choice = false;
 }
 
 void error_locate(Error *error, const char *place) {
     Error inner = *error;
     error_set(error, inner.status, "%s: %s", place, inner.message);
-    error->unknown_choice = inner.unknown_choice;
 }

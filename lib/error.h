@@ -8,8 +8,7 @@ enum { STATUS_DONE = 0, STATUS_FAILED = 1, STATUS_BAD_INPUT = 2, STATUS_DIVERGED
 
 typedef struct {
     int status;
-    bool unknown_choice;  // the input is well formed, but names a variant that this build does not have
-    char message[2048];   // names the file or option, what was found and what to do
+    char message[2048];  // names the file or option, what was found and what to do
 } Error;
 
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))

@@ -50,9 +50,7 @@ static bool parse_choice(const Field *field, double *number, const char *text, c
     }
     char choices[256] = "";
     field_list_choices(field, choices, sizeof choices);
-    error_set(error, STATUS_BAD_INPUT, "%s is '%s'. Use %s.", label, text, choices);
-    error->unknown_choice = true;
-    return false;
+    return BAD_INPUT(error, "%s is '%s'. Use %s.", label, text, choices);
 }
 
 static bool parse_switch(double *number, const char *text, const char *label, Error *error) {

@@ -3,27 +3,41 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "lib/numbers.h"
+#include "lib/attention/slots.h"
 
-bool attention_declare(AttentionLayer *layer, Parameters *parameters, const ModelConfig *config, int index,
-                       Error *error) {
-    int64_t C = config->channels;
+static Attention problem_of(const AttentionKind *kind, const ModelConfig *config, int index) {
     int d = config_head_size(config);
-    layer->kind = attention_kind(config->attention[index]);
-    layer->rope_base = config->rope_base;
-    layer->problem = (Attention){
+    return (Attention){
         .heads = config->heads,
         .head_size = d,
-        .maps = 1,
+        .mix = kind->mix,
+        .maps = kind->mix == MIX_SINGLE   ? 1
+                : kind->mix == MIX_ROUTED ? config->branches
+                                          : 2,
+        .paired = kind->paired,
         .window = config->window[index],
         .document_mask = config->document_mask,
         .scale = (float)(isnan(config->attention_scale) ? 1 / sqrt(d) : config->attention_scale),
+        .alibi = config->position == POSITION_ALIBI,
+        .plus_one = config->softmax == SOFTMAX_PLUS_ONE,
         .qk_norm = config->qk_norm,
         .rotary_size = config_rotary_size(config),
         .stagger = (Stagger)config->paired_stagger,
+        .key_offset = (KeyOffset)config->key_offset[index],
     };
-    layer->qkv_weight = declare_matrix(parameters, "attn.c_attn.weight", C, 3 * C, 0.02);
-    layer->qkv_bias = config->bias ? declare_vector(parameters, "attn.c_attn.bias", 3 * C, 0, 0) : NULL;
+}
+
+bool attention_declare(AttentionLayer *layer, Parameters *parameters, const ModelConfig *config, int index,
+                       Error *error) {
+    layer->kind = attention_kind(config->attention[index]);
+    layer->rope_base = config->rope_base;
+    layer->xpos = config->position == POSITION_XPOS;
+    layer->problem = problem_of(layer->kind, config, index);
+    const Attention *problem = &layer->problem;
+    int64_t width =
+        (int64_t)(query_heads(problem) + problem->heads + value_heads(problem)) * problem->head_size;
+    layer->qkv_weight = declare_matrix(parameters, "attn.c_attn.weight", config->channels, width, 0.02);
+    layer->qkv_bias = config->bias ? declare_vector(parameters, "attn.c_attn.bias", width, 0, 0) : NULL;
     if (layer->kind->state_bytes) {
         layer->state = calloc(1, layer->kind->state_bytes);
         if (!layer->state) return OUT_OF_MEMORY(error);
@@ -40,27 +54,37 @@ static int64_t slot_count(const Attention *problem, int64_t length) {
 
 void attention_plan(AttentionLayer *layer, Memory *memory, int rows, int length) {
     Attention *problem = &layer->problem;
-    int64_t N = (int64_t)rows * length, H = problem->heads;
+    int64_t N = (int64_t)rows * length, H = problem->heads, C = H * problem->head_size;
+    int64_t slots = slot_count(problem, length);
     problem->qkv = memory_activation(memory, N, layer->qkv_weight->cols);
-    problem->out = memory_activation(memory, N, H * problem->head_size);
-    problem->log_sums = memory_tensor(memory, N, H, FP32);
-    problem->inverse_rms = memory_tensor(memory, problem->qk_norm ? N : 0, 2 * H, FP32);
-    problem->query_rotations = memory_tensor(memory, slot_count(problem, length), problem->rotary_size, FP32);
-    problem->key_rotations = problem->query_rotations;
+    problem->out = memory_activation(memory, N, C);
+    problem->log_sums = memory_tensor(memory, N, query_heads(problem), FP32);
+    problem->inverse_rms = memory_tensor(memory, problem->qk_norm ? N : 0, query_heads(problem) + H, FP32);
+    problem->query_rotations = memory_tensor(memory, slots, problem->rotary_size, FP32);
+    problem->key_rotations =
+        layer->xpos ? memory_tensor(memory, slots, problem->rotary_size, FP32) : problem->query_rotations;
+    if (problem->key_offset != KEY_OFFSET_NONE) {
+        problem->offset_keys = memory_activation(memory, N, C);
+        problem->d_offset_keys = memory_activation(memory, N, C);
+    }
     if (layer->kind->plan) layer->kind->plan(layer, memory);
 }
 
+// Fills a table (slots, r). xPos makes each rotation's length zeta ^ (decay * (position - middle)): a score
+// keeps only the distance, and counting from the middle keeps the lengths within fp32's range.
 // The angles are worked out in float64, since in fp32 a late position's would be wrong in the third digit.
-bool attention_start(Backend *on, AttentionLayer *layer, Error *error) {
-    Tensor table = layer->problem.query_rotations;  // (slots, r)
-    if (!table.data) return true;
+static bool write_rotations(Backend *on, Tensor table, double base, double decay, Error *error) {
     float *rotations = malloc(table.rows * table.cols * sizeof(float));
     if (!rotations) return OUT_OF_MEMORY(error);
+    double middle = (double)table.rows / 2;
     for (int64_t i = 0; i < table.cols; i += 2) {
-        double frequency = pow(layer->rope_base, -(double)i / (double)table.cols);
+        double share = (double)i / (double)table.cols;
+        double frequency = pow(base, -share), zeta = (share + 0.4) / 1.4;
         for (int64_t position = 0; position < table.rows; position++) {
-            rotations[position * table.cols + i] = (float)cos((double)position * frequency);
-            rotations[position * table.cols + i + 1] = (float)sin((double)position * frequency);
+            double angle = (double)position * frequency,
+                   length = pow(zeta, decay * ((double)position - middle));
+            rotations[position * table.cols + i] = (float)(length * cos(angle));
+            rotations[position * table.cols + i + 1] = (float)(length * sin(angle));
         }
     }
     on->write(on, table, rotations);
@@ -68,10 +92,21 @@ bool attention_start(Backend *on, AttentionLayer *layer, Error *error) {
     return true;
 }
 
-static bool needs_preparing(const Attention *problem) { return problem->qk_norm || problem->rotary_size > 0; }
+bool attention_start(Backend *on, AttentionLayer *layer, Error *error) {
+    const Attention *problem = &layer->problem;
+    if (problem->rotary_size == 0) return true;
+    if (!layer->xpos) return write_rotations(on, problem->query_rotations, layer->rope_base, 0, error);
+    return write_rotations(on, problem->query_rotations, layer->rope_base, 1.0 / 512, error) &&
+           write_rotations(on, problem->key_rotations, layer->rope_base, -1.0 / 512, error);
+}
+
+static bool needs_preparing(const Attention *problem) {
+    return problem->qk_norm || problem->rotary_size > 0 || problem->key_offset != KEY_OFFSET_NONE;
+}
 
 void attention_forward(Backend *on, AttentionLayer *layer, Tensor in) {
     on->linear_forward(on, layer->problem.qkv, in, layer->qkv_weight, layer->qkv_bias);
+    if (layer->kind->side_forward) layer->kind->side_forward(on, layer, in);
     if (needs_preparing(&layer->problem)) on->prepare_forward(on, &layer->problem);
     layer->kind->forward(on, layer);
 }
@@ -82,16 +117,18 @@ void attention_backward(Backend *on, Tensor d_in, AttentionLayer *layer, Tensor 
     layer->kind->backward(on, d_qkv, layer, d_out);
     if (needs_preparing(&layer->problem)) on->prepare_backward(on, d_qkv, &layer->problem);
     on->linear_backward(on, d_in, layer->qkv_weight, layer->qkv_bias, d_qkv, in);
+    if (layer->kind->side_backward) layer->kind->side_backward(on, d_in, layer, in);
 }
 
-// Six matrix products of 2 FLOPs for each channel and visible key. Without a window a query sees half of the
-// slots on average, which gives llm.c's 6 * C * T.
+// Each channel of the queries and of the values meets each visible key in one multiply-add forward and two
+// backward. Without a window a query sees half of the slots on average, which for standard attention gives
+// llm.c's 6 * C * T.
 double attention_flops_per_token(const AttentionLayer *layer, int length) {
     const Attention *problem = &layer->problem;
     double slots = (double)slot_count(problem, length);
     double reach = problem->window ? fmin(problem->window + 1, slots) : slots;
     double mean_keys = reach - reach * reach / (2 * slots);
-    return 12.0 * problem->heads * problem->head_size * mean_keys;
+    return 6.0 * (query_heads(problem) + value_heads(problem)) * problem->head_size * mean_keys;
 }
 
 double attention_lambda(Backend *on, const AttentionLayer *layer) {

@@ -11,22 +11,28 @@ typedef struct AttentionKind AttentionKind;
 
 typedef struct {
     const AttentionKind *kind;
-    Parameter *qkv_weight, *qkv_bias;  // (C, 3C) and (3C)
+    Parameter *qkv_weight, *qkv_bias;  // (C, 3C) and (3C), or wider with more queries or values
     Attention problem;
     double rope_base;
+    bool xpos;
     void *state;  // the kind's own: kind->state_bytes of zeros to begin with
 } AttentionLayer;
 
 // A kind fills in what it needs; only name, forward and backward are required.
 struct AttentionKind {
     const char *name;
+    Mix mix;      // which also decides how many queries and values c_attn makes
+    bool paired;  // a token is two slots
     size_t state_bytes;
     // Refuses a model that the kind cannot serve.
-    bool (*check)(const ModelConfig *config, Error *error);
-    // Adjusts layer->problem and declares the kind's own parameters.
+    bool (*check)(const AttentionKind *kind, const ModelConfig *config, Error *error);
+    // Declares the kind's own parameters.
     void (*declare)(AttentionLayer *layer, Parameters *parameters, const ModelConfig *config, int index);
     // Lays out what the kind keeps for its backward pass.
     void (*plan)(AttentionLayer *layer, Memory *memory);
+    // What the kind takes from the layer's input (N, C) besides q, k and v, and back, adding to d_in.
+    void (*side_forward)(Backend *on, AttentionLayer *layer, Tensor in);
+    void (*side_backward)(Backend *on, Tensor d_in, AttentionLayer *layer, Tensor in);
     // From problem.qkv to problem.out, and back.
     void (*forward)(Backend *on, AttentionLayer *layer);
     void (*backward)(Backend *on, Tensor d_qkv, AttentionLayer *layer, Tensor d_out);
@@ -57,6 +63,6 @@ double attention_flops_per_token(const AttentionLayer *layer, int length);
 // Lambda, or NaN for a kind that has none.
 double attention_lambda(Backend *on, const AttentionLayer *layer);
 
-// The standard kind's wiring, for kinds that only change the problem.
+// The standard kind's wiring, for kinds that have no parameters of their own.
 void standard_forward(Backend *on, AttentionLayer *layer);
 void standard_backward(Backend *on, Tensor d_qkv, AttentionLayer *layer, Tensor d_out);

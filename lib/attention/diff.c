@@ -3,20 +3,24 @@
 //
 //     out = (1 - lambda_init) * subln((A1 - lambda * A2) V)
 //     lambda = exp(lambda_q1 . lambda_k1) - exp(lambda_q2 . lambda_k2) + lambda_init
+//
+// Three relatives have the same parameters and wiring. diff-paired runs on the slots of paired attention.
+// diff-relu keeps only the positive part of the difference, and diff-step subtracts lambda from A1 wherever
+// the difference is positive.
 #include <math.h>
 
 #include "lib/attention/attention.h"
 
-static bool diff_check(const ModelConfig *config, Error *error) {
-    return config_require_head_groups(config, 2, "diff", "joins heads two by two", error);
+static bool diff_check(const AttentionKind *kind, const ModelConfig *config, Error *error) {
+    if (kind->paired)
+        return config_require_head_groups(config, 4, kind->name, "joins heads four by four", error);
+    return config_require_head_groups(config, 2, kind->name, "joins heads two by two", error);
 }
 
 static void diff_declare(AttentionLayer *layer, Parameters *parameters, const ModelConfig *config,
                          int index) {
     Difference *difference = layer->state;
     int64_t d = layer->problem.head_size;
-    layer->problem.mix = MIX_DIFFERENCE;
-    layer->problem.maps = 2;
     difference->lambda_init =
         (float)(isnan(config->lambda_init) ? 0.8 - 0.6 * exp(-0.3 * index) : config->lambda_init);
     difference->q1 = declare_vector(parameters, "attn.lambda_q1", d, 0, 0.1);
@@ -65,13 +69,12 @@ static double diff_lambda(Backend *on, const AttentionLayer *layer) {
            exp(read_dot(on, difference->q2->value, difference->k2->value)) + difference->lambda_init;
 }
 
-const AttentionKind diff_attention = {
-    .name = "diff",
-    .state_bytes = sizeof(Difference),
-    .check = diff_check,
-    .declare = diff_declare,
-    .plan = diff_plan,
-    .forward = diff_forward,
-    .backward = diff_backward,
-    .lambda = diff_lambda,
-};
+#define DIFF_WIRING                                                                                     \
+    .state_bytes = sizeof(Difference), .check = diff_check, .declare = diff_declare, .plan = diff_plan, \
+    .forward = diff_forward, .backward = diff_backward, .lambda = diff_lambda
+
+const AttentionKind diff_attention = {.name = "diff", .mix = MIX_DIFFERENCE, DIFF_WIRING};
+const AttentionKind diff_paired_attention = {
+    .name = "diff-paired", .mix = MIX_DIFFERENCE, .paired = true, DIFF_WIRING};
+const AttentionKind diff_relu_attention = {.name = "diff-relu", .mix = MIX_RECTIFIED, DIFF_WIRING};
+const AttentionKind diff_step_attention = {.name = "diff-step", .mix = MIX_STEPPED, DIFF_WIRING};

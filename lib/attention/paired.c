@@ -3,20 +3,14 @@
 // as its own. The arithmetic is standard attention's; only the addressing differs.
 #include "lib/attention/attention.h"
 
-static bool paired_check(const ModelConfig *config, Error *error) {
-    return config_require_head_groups(config, 2, "paired", "pairs each head with another", error);
-}
-
-static void paired_declare(AttentionLayer *layer, Parameters *parameters, const ModelConfig *config,
-                           int index) {
-    (void)parameters, (void)config, (void)index;
-    layer->problem.paired = true;
+static bool paired_check(const AttentionKind *kind, const ModelConfig *config, Error *error) {
+    return config_require_head_groups(config, 2, kind->name, "pairs each head with another", error);
 }
 
 const AttentionKind paired_attention = {
     .name = "paired",
+    .paired = true,
     .check = paired_check,
-    .declare = paired_declare,
     .forward = standard_forward,
     .backward = standard_backward,
 };

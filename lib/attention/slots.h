@@ -9,6 +9,8 @@
 // ---- Heads ------------------------------------------------------------------------------------------------
 // A row of qkv is the queries, then H keys, then the values, all in heads of d.
 
+enum { MAX_BRANCHES = 16 };  // the most maps of a routed head
+
 SHARED_RULE bool maps_share_keys(const Attention *attention) {
     return attention->mix == MIX_SINGLE || attention->mix == MIX_GATED || attention->mix == MIX_ROUTED;
 }

@@ -62,6 +62,7 @@ void gelu_row(float *out, const float *before, int64_t count);
 void cpu_linear_forward(Backend *on, Tensor out, Tensor in, const Parameter *weight, const Parameter *bias);
 void cpu_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Parameter *bias, Tensor d_out,
                          Tensor in);
+void cpu_side_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Tensor d_out, Tensor in);
 void cpu_linear_gelu_forward(Backend *on, Gelu *gelu, Tensor in, const Parameter *weight);
 void cpu_gelu_recompute(Backend *on, Gelu *gelu);
 void cpu_gelu_linear_backward(Backend *on, Tensor d_before, Gelu *gelu, Parameter *weight, Tensor d_out);
@@ -70,12 +71,20 @@ void cpu_gelu_linear_backward(Backend *on, Tensor d_before, Gelu *gelu, Paramete
 void cpu_prepare_forward(Backend *on, Attention *attention);
 void cpu_prepare_backward(Backend *on, Tensor d_qkv, const Attention *attention);
 
-// attention.c: out = (A1 - lambda * A2) V, or with one map A1 V. The backward pass returns lambda's gradient.
+// attention.c: out = W V, for any Mix. The backward pass returns lambda's gradient.
+typedef struct {
+    float lambda;
+    const Gate *gate;  // if not NULL, each query has a lambda of its own
+} Subtraction;
+
 int64_t attention_workspace_floats(const Backend *on, const Workload *workload);
-void mix_values_forward(Backend *on, Tensor out, const Attention *attention, float lambda);
-double mix_values_backward(Backend *on, Tensor d_qkv, const Attention *attention, float lambda, Tensor d_out);
+void mix_values_forward(Backend *on, Tensor out, const Attention *attention, Subtraction subtraction);
+double mix_values_backward(Backend *on, Tensor d_qkv, const Attention *attention, Subtraction subtraction,
+                           Tensor d_out);
 void cpu_attend_forward(Backend *on, Attention *attention);
 void cpu_attend_backward(Backend *on, Tensor d_qkv, const Attention *attention, Tensor d_out);
+void cpu_gated_forward(Backend *on, Attention *attention, Gate *gate);
+void cpu_gated_backward(Backend *on, Tensor d_qkv, const Attention *attention, Gate *gate, Tensor d_out);
 
 // diff.c
 void cpu_diff_forward(Backend *on, Attention *attention, Difference *difference);

@@ -18,14 +18,15 @@ static void exp_of_dot_backward(Parameter *a, Parameter *b, float d_result) {
 }
 
 void cpu_diff_forward(Backend *on, Attention *attention, Difference *difference) {
-    mix_values_forward(on, difference->mixed, attention, lambda_of(difference));
+    mix_values_forward(on, difference->mixed, attention, (Subtraction){.lambda = lambda_of(difference)});
     subln_forward(on, attention, difference);
 }
 
 void cpu_diff_backward(Backend *on, Tensor d_qkv, const Attention *attention, Difference *difference,
                        Tensor d_out) {
     subln_backward(on, d_out, attention, difference);
-    float d_lambda = (float)mix_values_backward(on, d_qkv, attention, lambda_of(difference), d_out);
+    Subtraction subtraction = {.lambda = lambda_of(difference)};
+    float d_lambda = (float)mix_values_backward(on, d_qkv, attention, subtraction, d_out);
     exp_of_dot_backward(difference->q1, difference->k1, d_lambda);
     exp_of_dot_backward(difference->q2, difference->k2, -d_lambda);
 }

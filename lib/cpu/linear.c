@@ -63,6 +63,13 @@ void cpu_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Parameter 
     gemm(on, &product);
 }
 
+void cpu_side_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Tensor d_out, Tensor in) {
+    add_weight_gradient(on, weight, d_out, in);
+    Gemm product = token_product(on, d_in, d_out, transposed(weight->value));
+    product.accumulate = true;
+    gemm(on, &product);
+}
+
 void gelu_row(float *out, const float *before, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES)
         vec_store_up_to(out + i, vec_gelu(vec_load_up_to(before + i, count - i)), count - i);

@@ -1,15 +1,27 @@
-// Preparing queries and keys: QK norm, then the rotary positions.
+// Preparing queries and keys: QK norm, then the rotary positions, then the key offset.
 #include "lib/attention/slots.h"
 #include "lib/cpu/cpu.h"
 #include "lib/cpu/simd.h"
 
-// Multiplies each pair, as a complex number, by cos + i * direction * sin. The inverse has direction -1.
-ALWAYS_INLINE void rotate(float *restrict head, const Attention *attention, int t, int index,
-                          float direction) {
-    int64_t size = attention->rotary_size;
-    if (size == 0) return;
-    const float *restrict turn =
-        floats(attention->query_rotations) + rotary_position(attention, t, index) * size;
+// ---- Rotation ---------------------------------------------------------------------------------------------
+
+// The rows (r) of the two tables for one head of token t. A token's first heads are its queries, then its
+// keys.
+typedef struct {
+    const float *own, *other;
+} Turns;
+
+ALWAYS_INLINE Turns turns_of(const Attention *attention, int t, int head) {
+    if (attention->rotary_size == 0) return (Turns){0};
+    int key = head - query_heads(attention);
+    int64_t at = (int64_t)rotary_position(attention, t, key < 0 ? head : key) * attention->rotary_size;
+    const float *of_query = floats(attention->query_rotations) + at,
+                *of_key = floats(attention->key_rotations) + at;
+    return key < 0 ? (Turns){of_query, of_key} : (Turns){of_key, of_query};
+}
+
+// Multiplies each pair, as a complex number, by the turn's; with direction -1, by its conjugate.
+ALWAYS_INLINE void rotate(float *restrict head, const float *restrict turn, int64_t size, float direction) {
     for (int64_t i = 0; i < size; i += 2) {
         float x = head[i], y = head[i + 1], cosine = turn[i], sine = direction * turn[i + 1];
         head[i] = x * cosine - y * sine;
@@ -17,41 +29,111 @@ ALWAYS_INLINE void rotate(float *restrict head, const Attention *attention, int 
     }
 }
 
-// A token's first 2H heads are its queries and keys.
-void cpu_prepare_forward(Backend *on, Attention *attention) {
-    int64_t N = batch_tokens(&on->batch), d = attention->head_size;
-    int H = attention->heads;
+// out (d) += scale * the head as it was before its rotation. The other table's conjugate undoes both the
+// angle and xPos's length.
+ALWAYS_INLINE void add_unrotated(float *restrict out, const float *restrict head, const float *restrict other,
+                                 float scale, int64_t size, int64_t d) {
+    for (int64_t i = 0; i < size; i += 2) {
+        float x = head[i], y = head[i + 1], cosine = other[i], sine = other[i + 1];
+        out[i] += scale * (x * cosine + y * sine);
+        out[i + 1] += scale * (y * cosine - x * sine);
+    }
+    add_scaled(out + size, head + size, scale, d - size);
+}
+
+// ---- The key offset ---------------------------------------------------------------------------------------
+
+// The dimensions of a head, from `first` on, that all come from one token.
+static Range run_from(const Attention *attention, int first) {
+    int end = first + 1;
+    while (end < attention->head_size && key_is_offset(attention, end) == key_is_offset(attention, first))
+        end++;
+    return (Range){first, end};
+}
+
+static bool takes_from_previous(const Backend *on, const Attention *attention, int64_t n) {
+    int t = (int)(n % on->batch.length);
+    return !keeps_own_key(attention, on->batch.document_starts + n - t, t);
+}
+
+static float *keys_in(Tensor qkv, const Attention *attention, int64_t n) {
+    return floats(qkv) + n * qkv.cols + (int64_t)query_heads(attention) * attention->head_size;
+}
+
+static void offset_keys_forward(Backend *on, Attention *attention) {
+    int64_t N = batch_tokens(&on->batch), C = attention->offset_keys.cols, d = attention->head_size;
+    for (Range run = {0}; run.end < d;) {
+        run = run_from(attention, (int)run.end);
+        bool offset = key_is_offset(attention, (int)run.begin);
 #pragma omp parallel for num_threads(cpu_threads(on))
-    for (int64_t n = 0; n < N; n++) {
-        int t = (int)(n % on->batch.length);
-        for (int h = 0; h < 2 * H; h++) {
-            float *head = floats(attention->qkv) + n * attention->qkv.cols + h * d;
-            if (attention->qk_norm) {
-                float inverse_rms = 1 / sqrtf(dot(head, head, d) / (float)d + QK_NORM_EPSILON);
-                floats(attention->inverse_rms)[n * 2 * H + h] = inverse_rms;
-                copy_scaled(head, head, inverse_rms, d);
-            }
-            rotate(head, attention, t, h < H ? h : h - H, 1);
+        for (int64_t n = 0; n < N; n++) {
+            const float *from = keys_in(attention->qkv, attention,
+                                        offset && takes_from_previous(on, attention, n) ? n - 1 : n);
+            for (int64_t c = run.begin; c < C; c += d)
+                copy_scaled(floats(attention->offset_keys) + n * C + c, from + c, 1, run.end - run.begin);
         }
     }
 }
 
-// A rotation keeps lengths and angles, so the norm's backward pass works as well on the rotated head, which
-// is the only one that was kept.
-void cpu_prepare_backward(Backend *on, Tensor d_qkv, const Attention *attention) {
-    int64_t N = batch_tokens(&on->batch), d = attention->head_size;
-    int H = attention->heads;
+// An offset dimension may have served its own token, the next, both or neither.
+static void offset_keys_backward(Backend *on, Tensor d_qkv, const Attention *attention) {
+    int64_t N = batch_tokens(&on->batch), C = attention->d_offset_keys.cols, d = attention->head_size;
+    for (Range run = {0}; run.end < d;) {
+        run = run_from(attention, (int)run.end);
+        bool offset = key_is_offset(attention, (int)run.begin);
+#pragma omp parallel for num_threads(cpu_threads(on))
+        for (int64_t n = 0; n < N; n++) {
+            bool served_own = !offset || !takes_from_previous(on, attention, n);
+            bool served_next = offset && n + 1 < N && takes_from_previous(on, attention, n + 1);
+            float *d_keys = keys_in(d_qkv, attention, n);
+            const float *d_offset = floats(attention->d_offset_keys) + n * C;
+            for (int64_t c = run.begin; c < C; c += d) {
+                copy_scaled(d_keys + c, d_offset + c, served_own ? 1 : 0, run.end - run.begin);
+                if (served_next) add_scaled(d_keys + c, d_offset + C + c, 1, run.end - run.begin);
+            }
+        }
+    }
+}
+
+// ---- All three --------------------------------------------------------------------------------------------
+
+void cpu_prepare_forward(Backend *on, Attention *attention) {
+    int64_t N = batch_tokens(&on->batch), d = attention->head_size, r = attention->rotary_size;
+    int heads = query_heads(attention) + attention->heads;
 #pragma omp parallel for num_threads(cpu_threads(on))
     for (int64_t n = 0; n < N; n++) {
         int t = (int)(n % on->batch.length);
-        for (int h = 0; h < 2 * H; h++) {
-            float *d_head = floats(d_qkv) + n * d_qkv.cols + h * d;
+        for (int h = 0; h < heads; h++) {
+            float *head = floats(attention->qkv) + n * attention->qkv.cols + h * d;
             if (attention->qk_norm) {
-                const float *head = floats(attention->qkv) + n * d_qkv.cols + h * d;
-                add_scaled(d_head, head, -dot(d_head, head, d) / (float)d, d);
-                copy_scaled(d_head, d_head, floats(attention->inverse_rms)[n * 2 * H + h], d);
+                float inverse_rms = 1 / sqrtf(dot(head, head, d) / (float)d + QK_NORM_EPSILON);
+                floats(attention->inverse_rms)[n * heads + h] = inverse_rms;
+                copy_scaled(head, head, inverse_rms, d);
             }
-            rotate(d_head, attention, t, h < H ? h : h - H, -1);
+            rotate(head, turns_of(attention, t, h).own, r, 1);
+        }
+    }
+    if (attention->key_offset != KEY_OFFSET_NONE) offset_keys_forward(on, attention);
+}
+
+// With y the normalised head, the norm's backward pass is inverse_rms * (d_y - y * mean(y * d_y)). Only the
+// rotated y was kept, but its dot product with its gradient is the same.
+void cpu_prepare_backward(Backend *on, Tensor d_qkv, const Attention *attention) {
+    int64_t N = batch_tokens(&on->batch), d = attention->head_size, r = attention->rotary_size;
+    int heads = query_heads(attention) + attention->heads;
+    if (attention->key_offset != KEY_OFFSET_NONE) offset_keys_backward(on, d_qkv, attention);
+#pragma omp parallel for num_threads(cpu_threads(on))
+    for (int64_t n = 0; n < N; n++) {
+        int t = (int)(n % on->batch.length);
+        for (int h = 0; h < heads; h++) {
+            float *d_head = floats(d_qkv) + n * d_qkv.cols + h * d;
+            const float *head = floats(attention->qkv) + n * d_qkv.cols + h * d;
+            Turns turns = turns_of(attention, t, h);
+            float mean = attention->qk_norm ? dot(d_head, head, d) / (float)d : 0;
+            rotate(d_head, turns.own, r, -1);
+            if (!attention->qk_norm) continue;
+            add_unrotated(d_head, head, turns.other, -mean, r, d);
+            copy_scaled(d_head, d_head, floats(attention->inverse_rms)[n * heads + h], d);
         }
     }
 }

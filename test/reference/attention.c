@@ -8,14 +8,34 @@
 
 #include "test/reference/reference.h"
 
-// One row's attention. q, k, v and out are (slots, width).
+// (slots, heads, d)
+typedef struct {
+    double *values;
+    int64_t heads, d;
+} Heads;
+
+static double *head_at(Heads x, int64_t slot, int64_t head) {
+    return x.values + (slot * x.heads + head) * x.d;
+}
+
+// One row's attention.
 typedef struct {
     const Reference *model;
+    const ModelConfig *config;
     int layer;
-    int64_t slots, width, d;
-    double *q, *k, *v, *out;
-    double *documents;  // (slots): how many documents have started
+    const Batch *batch;
+    int number;        // of the row in the batch
+    int64_t split;     // slots a token
+    const double *in;  // (T, C)
+    Heads q, k, v, out;
+    double *documents;     // (T): how many documents have started
+    double *map, *second;  // (slots) each: room for one query's maps
 } Row;
+
+// Slot i of one output head. Its window starts at slot `first`.
+typedef struct {
+    int64_t i, head, first;
+} Query;
 
 static double inner(const double *a, const double *b, int64_t size) {
     double sum = 0;
@@ -25,139 +45,305 @@ static double inner(const double *a, const double *b, int64_t size) {
 
 // ---- Prepare
 
-static int position_of(const ModelConfig *config, bool paired, int t, int head) {
-    if (!paired) return t;
-    int half = 2 * head >= config->heads;
-    return 2 * t + (config->paired_stagger == STAGGER_SLOT          ? half
-                    : config->paired_stagger == STAGGER_HEAD_PARITY ? head & 1
-                                                                    : 0);
+static int64_t rotating_dimensions(const ModelConfig *config, int64_t d) {
+    bool rotary = config->position == POSITION_ROPE || config->position == POSITION_XPOS;
+    return rotary ? llround(config->rope_fraction * (double)d) : 0;
 }
 
-// x is q or k, (T, H, d).
-static void prepare(const ModelConfig *config, double *x, int T, bool paired) {
-    int64_t d = config->channels / config->heads;
-    int64_t r = config->position == POSITION_ROPE ? llround(config->rope_fraction * (double)d) : 0;
-    for (int t = 0; t < T; t++) {
-        for (int h = 0; h < config->heads; h++, x += d) {
-            if (config->qk_norm) reference_norm(x, d, false, 1e-6, NULL, NULL);
-            for (int64_t i = 0; 2 * i < r; i++) {
-                double angle =
-                    position_of(config, paired, t, h) * pow(config->rope_base, -2.0 * (double)i / (double)r);
-                double complex turned = (x[2 * i] + I * x[2 * i + 1]) * cexp(I * angle);
-                x[2 * i] = creal(turned);
-                x[2 * i + 1] = cimag(turned);
+static double position_of(const Row *row, int t, int head) {
+    if (row->split == 1) return t;
+    int stagger = row->config->paired_stagger, half = 2 * head >= row->config->heads;
+    return 2 * t + (stagger == STAGGER_SLOT ? half : stagger == STAGGER_HEAD_PARITY ? head & 1 : 0);
+}
+
+// x is q, with a `sign` of 1, or k, with -1. In float64 xPos can count from position 0.
+static void prepare(const Row *row, Heads x, double sign) {
+    const ModelConfig *config = row->config;
+    double r = (double)rotating_dimensions(config, x.d);
+    for (int t = 0; t < row->batch->length; t++) {
+        for (int h = 0; h < x.heads; h++) {
+            double *head = head_at(x, t, h), p = position_of(row, t, h);
+            if (config->qk_norm) reference_norm(head, x.d, false, 1e-6, NULL, NULL);
+            for (int i = 0; i < r; i += 2) {
+                double complex turned =
+                    (head[i] + I * head[i + 1]) * cexp(I * p * pow(config->rope_base, -i / r));
+                if (config->position == POSITION_XPOS)
+                    turned *= pow((i + 0.4 * r) / (1.4 * r), sign * p / 512);
+                head[i] = creal(turned);
+                head[i + 1] = cimag(turned);
             }
         }
     }
 }
 
-// ---- Attend
-
-// map (slots): the softmax of query i over the keys that it sees, and 0 elsewhere.
-static void softmax_map(const Row *row, double *map, int64_t head, int64_t i) {
-    const ModelConfig *config = row->model->config;
-    double scale = isnan(config->attention_scale) ? 1 / sqrt((double)row->d) : config->attention_scale,
-           sum = 0;
-    int window = config->window[row->layer];
-    for (int64_t j = 0; j < row->slots; j++) {
-        bool visible = j <= i && (window == 0 || i - j <= window) &&
-                       (!config->document_mask || row->documents[i] == row->documents[j]);
-        const double *query = row->q + i * row->width + head * row->d,
-                     *key = row->k + j * row->width + head * row->d;
-        map[j] = visible ? exp(scale * inner(query, key, row->d)) : 0;
-        sum += map[j];
-    }
-    for (int64_t j = 0; j < row->slots; j++) map[j] /= sum;
+static bool in_one_document(const Row *row, int64_t t, int64_t other) {
+    return !row->config->document_mask || row->documents[t] == row->documents[other];
 }
 
-// Adds weight * map * V to `count` channels of slot i's output, from channel `first` on.
-static void add_values(const Row *row, double weight, const double *map, int64_t i, int64_t first,
-                       int64_t count) {
-    for (int64_t j = 0; j < row->slots; j++)
-        for (int64_t c = first; map[j] != 0 && c < first + count; c++)
-            row->out[i * row->width + c] += weight * map[j] * row->v[j * row->width + c];
+// From the last token down, so that each still finds its neighbour's own key.
+static void offset_keys(const Row *row) {
+    int form = row->config->key_offset[row->layer];
+    int64_t d = row->k.d, r = rotating_dimensions(row->config, d);
+    for (int64_t i = 0; form != KEY_OFFSET_NONE && i < d; i++) {
+        bool chosen = form == KEY_OFFSET_STATIONARY ? i >= r : (i >= d / 4 && i < d / 2) || i >= 3 * d / 4;
+        for (int t = row->batch->length - 1; chosen && t > 0; t--)
+            for (int h = 0; h < row->k.heads && in_one_document(row, t, t - 1); h++)
+                head_at(row->k, t, h)[i] = head_at(row->k, t - 1, h)[i];
+    }
 }
 
-static void attend_standard(const Row *row, double *map) {
-    for (int64_t head = 0; head < row->width / row->d; head++) {
-        for (int64_t i = 0; i < row->slots; i++) {
-            softmax_map(row, map, head, i);
-            add_values(row, 1, map, i, head * row->d, row->d);
-        }
+// ---- Maps
+
+static bool sees(const Row *row, Query query, int64_t j) {
+    return in_one_document(row, query.i / row->split, j / row->split);
+}
+
+static double score(const Row *row, Query query, int64_t query_head, int64_t j, int64_t key_head) {
+    double scale = row->config->attention_scale;
+    if (isnan(scale)) scale = 1 / sqrt((double)row->k.d);
+    return scale * inner(head_at(row->q, query.i, query_head), head_at(row->k, j, key_head), row->k.d);
+}
+
+static double slope_of(const Row *row, int64_t head) {
+    if (row->config->position != POSITION_ALIBI) return 0;
+    double power = exp2(floor(log2((double)row->out.heads))), a = (double)head + 1;
+    return a <= power ? exp2(-8 * a / power) : exp2(-4 * (2 * (a - power) - 1) / power);
+}
+
+// In place: the scores in map (slots) become the logs of their softmax, which is 0 where the query cannot
+// see.
+static void log_softmax(const Row *row, Query query, double *map) {
+    bool plus_one = row->config->softmax == SOFTMAX_PLUS_ONE;
+    double slope = slope_of(row, query.head), largest = plus_one ? 0 : -INFINITY;
+    for (int64_t j = query.first; j <= query.i; j++) {
+        map[j] = sees(row, query, j) ? map[j] - slope * (double)(query.i - j) : -INFINITY;
+        if (map[j] > largest) largest = map[j];
     }
+    double sum = plus_one ? exp(-largest) : 0;
+    for (int64_t j = query.first; j <= query.i; j++) sum += exp(map[j] - largest);
+    double log_sum = largest + log(sum);
+    for (int64_t j = query.first; j <= query.i; j++) map[j] -= log_sum;
+}
+
+static void log_map(const Row *row, Query query, double *map, int64_t query_head, int64_t key_head) {
+    for (int64_t j = query.first; j <= query.i; j++) map[j] = score(row, query, query_head, j, key_head);
+    log_softmax(row, query, map);
+}
+
+// Adds slot j's values, from head `value_head` on, to the query's output.
+static void add_value(const Row *row, Query query, double weight, int64_t j, int64_t value_head) {
+    double *out = head_at(row->out, query.i, query.head);
+    const double *value = head_at(row->v, j, value_head);
+    for (int64_t c = 0; c < row->out.d; c++) out[c] += weight * value[c];
+}
+
+// ---- Hard choices
+
+// A constant, as far as a finite difference can tell: a replay gets the value that was recorded here.
+static double held(const Row *row, double value) {
+    Choices *choices = row->model->choices;
+    if (choices->replaying) return choices->held[choices->next++];
+    if (choices->count == choices->capacity) {
+        choices->capacity = 2 * choices->capacity + 1024;
+        double *larger = realloc(choices->held, choices->capacity * sizeof(double));
+        if (!larger) abort();
+        choices->held = larger;
+    }
+    return choices->held[choices->count++] = value;
+}
+
+// The value of `hard` with the gradient of `soft`.
+static double straight_through(const Row *row, double hard, double soft) {
+    return soft + held(row, hard - soft);
+}
+
+// Notes a choice between two numbers that are `gap` apart, and whose rounding errors grow with `size`.
+static void note_margin(const Row *row, Query query, double gap, double size) {
+    double *margins = row->model->choices->margins;
+    int64_t token = (int64_t)row->number * row->batch->length + query.i / row->split;
+    if (margins) margins[token] = fmin(margins[token], fabs(gap) / fmax(1, size));
+}
+
+// step(A1 - lambda * A2) at key j, from the logs, since even float64 rounds a distant key's weights to 0.
+static double step_of_difference(const Row *row, Query query, double lambda, int64_t j) {
+    if (lambda <= 0) return 1;
+    double gap = row->map[j] - row->second[j] - log(lambda);
+    note_margin(row, query, gap, fmax(-row->map[j], -row->second[j]));
+    return gap > 0;
+}
+
+// ---- The kinds
+
+static void attend_standard(const Row *row, Query query) {
+    log_map(row, query, row->map, query.head, query.head);
+    for (int64_t j = query.first; j <= query.i; j++) add_value(row, query, exp(row->map[j]), j, query.head);
 }
 
 static double exp_inner(const Row *row, const char *a, const char *b) {
     return exp(inner(reference_tensor(row->model, row->layer, a), reference_tensor(row->model, row->layer, b),
-                     row->d));
+                     row->k.d));
 }
 
-static void attend_differential(const Row *row, double *map) {
-    const ModelConfig *config = row->model->config;
+// A differential head's weight on a visible key, from the logs of its two maps.
+typedef double Weigh(const Row *row, Query query, double lambda, int64_t j);
+
+static double difference(const Row *row, Query query, double lambda, int64_t j) {
+    return (void)query, exp(row->map[j]) - lambda * exp(row->second[j]);
+}
+
+static double rectified(const Row *row, Query query, double lambda, int64_t j) {
+    return held(row, step_of_difference(row, query, lambda, j)) * difference(row, query, lambda, j);
+}
+
+static double stepped(const Row *row, Query query, double lambda, int64_t j) {
+    double step =
+        straight_through(row, step_of_difference(row, query, lambda, j), difference(row, query, lambda, j));
+    return exp(row->map[j]) - lambda * step;
+}
+
+static void attend_differential(const Row *row, Query query, Weigh *weigh) {
+    const ModelConfig *config = row->config;
     double lambda_init =
         isnan(config->lambda_init) ? 0.8 - 0.6 * exp(-0.3 * row->layer) : config->lambda_init;
     double lambda = exp_inner(row, "attn.lambda_q1", "attn.lambda_k1") -
                     exp_inner(row, "attn.lambda_q2", "attn.lambda_k2") + lambda_init;
-    const double *gain = reference_tensor(row->model, row->layer, "attn.subln.weight");
-    const double *bias = reference_tensor(row->model, row->layer, "attn.subln.bias");
-    for (int64_t head = 0; head < row->width / row->d; head += 2) {
-        for (int64_t i = 0; i < row->slots; i++) {
-            softmax_map(row, map, head, i);
-            add_values(row, 1, map, i, head * row->d, 2 * row->d);
-            softmax_map(row, map, head + 1, i);
-            add_values(row, -lambda, map, i, head * row->d, 2 * row->d);
-            double *out = row->out + i * row->width + head * row->d;
-            if (config->subln != SUBLN_NONE)
-                reference_norm(out, 2 * row->d, config->subln == SUBLN_LAYER, 1e-5, gain, bias);
-            for (int64_t c = 0; c < 2 * row->d; c++) out[c] *= 1 - lambda_init;
+    log_map(row, query, row->map, 2 * query.head, 2 * query.head);
+    log_map(row, query, row->second, 2 * query.head + 1, 2 * query.head + 1);
+    for (int64_t j = query.first; j <= query.i; j++)
+        if (sees(row, query, j)) add_value(row, query, weigh(row, query, lambda, j), j, 2 * query.head);
+
+    double *out = head_at(row->out, query.i, query.head);
+    if (config->subln != SUBLN_NONE)
+        reference_norm(out, row->out.d, config->subln == SUBLN_LAYER, 1e-5,
+                       reference_tensor(row->model, row->layer, "attn.subln.weight"),
+                       reference_tensor(row->model, row->layer, "attn.subln.bias"));
+    for (int64_t c = 0; c < row->out.d; c++) out[c] *= 1 - lambda_init;
+}
+
+static void attend_diff(const Row *row, Query query) { attend_differential(row, query, difference); }
+static void attend_diff_relu(const Row *row, Query query) { attend_differential(row, query, rectified); }
+static void attend_diff_step(const Row *row, Query query) { attend_differential(row, query, stepped); }
+
+static void attend_diff2(const Row *row, Query query) {
+    int64_t C = row->config->channels, H = row->config->heads;
+    const double *projection = reference_tensor(row->model, row->layer, "attn.lambda_proj.weight");
+    double logit = 0;
+    for (int64_t c = 0; c < C; c++) logit += row->in[query.i * C + c] * projection[c * H + query.head];
+    double gate = 1 / (1 + exp(-logit));
+    log_map(row, query, row->map, 2 * query.head, query.head);
+    log_map(row, query, row->second, 2 * query.head + 1, query.head);
+    for (int64_t j = query.first; j <= query.i; j++)
+        add_value(row, query, difference(row, query, gate, j), j, query.head);
+}
+
+static double branch_score(const Row *row, Query query, int64_t branch, int64_t j) {
+    return score(row, query, branch * row->k.heads + query.head, j, query.head);
+}
+
+static int best_branch(const Row *row, Query query, int64_t j) {
+    int best = 0;
+    for (int b = 1; b < row->config->branches; b++)
+        if (branch_score(row, query, b, j) > branch_score(row, query, best, j)) best = b;
+    double top = branch_score(row, query, best, j);
+    for (int b = 0; b < row->config->branches && sees(row, query, j); b++)
+        if (b != best) note_margin(row, query, top - branch_score(row, query, b, j), fabs(top));
+    return best;
+}
+
+static void attend_routed(const Row *row, Query query) {
+    double *best = row->second;
+    for (int64_t j = query.first; j <= query.i; j++) {
+        best[j] = held(row, best_branch(row, query, j));
+        row->map[j] = branch_score(row, query, (int)best[j], j);
+    }
+    log_softmax(row, query, row->map);
+    for (int64_t j = query.first; j <= query.i; j++) {
+        double top = branch_score(row, query, (int)best[j], j), sum = 0;
+        for (int b = 0; b < row->config->branches; b++) sum += exp(branch_score(row, query, b, j) - top);
+        for (int b = 0; b < row->config->branches; b++) {
+            double route =
+                straight_through(row, b == best[j], exp(branch_score(row, query, b, j) - top) / sum);
+            add_value(row, query, exp(row->map[j]) * route, j, b * row->k.heads + query.head);
         }
     }
 }
 
+enum { BRANCHES = -1 };
+
 static const struct Formula {
     const char *kind;
-    bool paired;
-    void (*attend)(const Row *row, double *map);
+    int queries, values;  // the widths of q and v, in units of C
+    int split;            // slots a token
+    int joined;           // heads of d in one output head
+    void (*attend)(const Row *row, Query query);
 } formulas[] = {
-    {"standard", false, attend_standard},
-    {"diff", false, attend_differential},
-    {"paired", true, attend_standard},
+    {"standard", 1, 1, 1, 1, attend_standard},
+    {"diff", 1, 1, 1, 2, attend_diff},
+    {"paired", 1, 1, 2, 1, attend_standard},
+    {"diff-paired", 1, 1, 2, 2, attend_diff},
+    {"diff2", 2, 1, 1, 1, attend_diff2},
+    {"diff-relu", 1, 1, 1, 2, attend_diff_relu},
+    {"diff-step", 1, 1, 1, 2, attend_diff_step},
+    {"routed", BRANCHES, BRANCHES, 1, 1, attend_routed},
     {0},
 };
 
-static double *columns(const double *qkv, int64_t T, int64_t C, int64_t which) {
-    double *part = reference_zeros(T * C);
-    for (int64_t t = 0; t < T; t++) memcpy(part + t * C, qkv + (3 * t + which) * C, C * sizeof(double));
-    return part;
+// ---- A layer
+
+static const struct Formula *formula_of(const char *kind) {
+    for (const struct Formula *formula = formulas; formula->kind; formula++)
+        if (strcmp(formula->kind, kind) == 0) return formula;
+    fprintf(stderr, "%s has no formula for --attention %s\n", __FILE__, kind);
+    abort();
 }
 
-void reference_attention(const Reference *model, int layer, double *out, const double *qkv,
-                         const int32_t *inputs, int T) {
-    const ModelConfig *config = model->config;
-    const struct Formula *formula = formulas;
-    while (formula->kind && strcmp(formula->kind, attention_kind_name(config->attention[layer])) != 0)
-        formula++;
-    if (!formula->kind) {
-        fprintf(stderr, "%s has no formula for the kind of layer %d\n", __FILE__, layer);
-        abort();
+static void project(Row *row, const struct Formula *formula) {
+    int64_t T = row->batch->length, C = row->config->channels, H = row->config->heads, d = C / H;
+    int64_t queries = formula->queries == BRANCHES ? row->config->branches : formula->queries;
+    int64_t values = formula->values == BRANCHES ? row->config->branches : formula->values;
+    row->q = (Heads){reference_zeros(T * queries * C), queries * H, d};
+    row->k = (Heads){reference_zeros(T * C), H, d};
+    row->v = (Heads){reference_zeros(T * values * C), values * H, d};
+    int64_t width = (queries + 1 + values) * C;
+    double *qkv = reference_linear(row->model, row->layer, "attn.c_attn", row->in, T, C, width);
+    for (int64_t t = 0; t < T; t++) {
+        memcpy(head_at(row->q, t, 0), qkv + t * width, queries * C * sizeof(double));
+        memcpy(head_at(row->k, t, 0), qkv + t * width + queries * C, C * sizeof(double));
+        memcpy(head_at(row->v, t, 0), qkv + t * width + (queries + 1) * C, values * C * sizeof(double));
     }
-    // Pairing only reads the same (T, C) numbers as (2T, C / 2).
-    int64_t C = config->channels, split = formula->paired ? 2 : 1, slots = split * T;
+    free(qkv);
+}
+
+double *reference_attention(const Reference *model, int layer, const double *in, const Batch *batch,
+                            int number) {
+    const ModelConfig *config = model->config;
+    const struct Formula *formula = formula_of(attention_kind_name(config->attention[layer]));
+    int64_t T = batch->length, slots = formula->split * T, window = config->window[layer];
     Row row = {model,
+               config,
                layer,
-               slots,
-               C / split,
-               C / config->heads,
-               columns(qkv, T, C, 0),
-               columns(qkv, T, C, 1),
-               columns(qkv, T, C, 2),
-               out,
-               reference_zeros(slots)};
-    prepare(config, row.q, T, formula->paired);
-    prepare(config, row.k, T, formula->paired);
-    for (int64_t slot = 0; slot < slots; slot++)
-        for (int64_t t = 0; t <= slot / split; t++) row.documents[slot] += inputs[t] == config->eos_token;
-    double *map = reference_zeros(slots);
-    formula->attend(&row, map);
-    free(map), free(row.q), free(row.k), free(row.v), free(row.documents);
+               batch,
+               number,
+               formula->split,
+               in,
+               .documents = reference_zeros(T),
+               .map = reference_zeros(slots),
+               .second = reference_zeros(slots)};
+    for (int64_t t = 1; t < T; t++)
+        row.documents[t] = row.documents[t - 1] + (batch->inputs[number * T + t] == config->eos_token);
+    project(&row, formula);
+    prepare(&row, row.q, 1);
+    prepare(&row, row.k, -1);
+    offset_keys(&row);
+
+    // Pairing only reads the same (T, H, d) numbers as (2T, H / 2, d).
+    row.q.heads /= row.split, row.k.heads /= row.split, row.v.heads /= row.split;
+    row.out = (Heads){reference_zeros(T * config->channels), row.k.heads / formula->joined,
+                      row.k.d * formula->joined};
+    for (int64_t head = 0; head < row.out.heads; head++)
+        for (int64_t i = 0; i < slots; i++)
+            formula->attend(&row, (Query){i, head, window && i > window ? i - window : 0});
+    free(row.q.values), free(row.k.values), free(row.v.values), free(row.documents), free(row.map),
+        free(row.second);
+    return row.out.values;
 }

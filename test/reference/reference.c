@@ -48,46 +48,48 @@ static void layer_norm(const Reference *model, Module norm, double *out, const d
         reference_norm(out + t * C, C, true, model->config->norm_epsilon, norm.weight, norm.bias);
 }
 
-// out (T, width) += in (T, depth) * weight + bias
-static void add_linear(Module linear, double *out, const double *in, int64_t T, int64_t depth,
-                       int64_t width) {
+double *reference_linear(const Reference *model, int layer, const char *name, const double *in, int64_t T,
+                         int64_t depth, int64_t width) {
+    Module linear = module(model, layer, name);
+    double *out = reference_zeros(T * width);
     for (int64_t t = 0; t < T; t++) {
         for (int64_t i = 0; i < depth; i++)
             for (int64_t o = 0; o < width; o++)
                 out[t * width + o] += in[t * depth + i] * linear.weight[i * width + o];
         for (int64_t o = 0; linear.bias && o < width; o++) out[t * width + o] += linear.bias[o];
     }
+    return out;
 }
 
 static double gelu(double x) { return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))); }
 
-static void block(const Reference *model, int layer, double *x, const int32_t *inputs, int T) {
-    int64_t C = model->config->channels;
-    double *normed = reference_zeros(T * C), *qkv = reference_zeros(3 * C * T);
-    double *attended = reference_zeros(T * C), *hidden = reference_zeros(4 * C * T);
+static void block(const Reference *model, int layer, double *x, const Batch *batch, int row) {
+    int64_t C = model->config->channels, T = batch->length;
+    double *normed = reference_zeros(T * C);
 
     layer_norm(model, module(model, layer, "ln_1"), normed, x, T);
-    add_linear(module(model, layer, "attn.c_attn"), qkv, normed, T, C, 3 * C);
-    reference_attention(model, layer, attended, qkv, inputs, T);
-    add_linear(module(model, layer, "attn.c_proj"), x, attended, T, C, C);
+    double *heads = reference_attention(model, layer, normed, batch, row);
+    double *attended = reference_linear(model, layer, "attn.c_proj", heads, T, C, C);
+    for (int64_t i = 0; i < T * C; i++) x[i] += attended[i];
 
     layer_norm(model, module(model, layer, "ln_2"), normed, x, T);
-    add_linear(module(model, layer, "mlp.c_fc"), hidden, normed, T, C, 4 * C);
+    double *hidden = reference_linear(model, layer, "mlp.c_fc", normed, T, C, 4 * C);
     for (int64_t i = 0; i < 4 * C * T; i++) hidden[i] = gelu(hidden[i]);
-    add_linear(module(model, layer, "mlp.c_proj"), x, hidden, T, 4 * C, C);
+    double *mlp = reference_linear(model, layer, "mlp.c_proj", hidden, T, 4 * C, C);
+    for (int64_t i = 0; i < T * C; i++) x[i] += mlp[i];
 
-    free(normed), free(qkv), free(attended), free(hidden);
+    free(normed), free(heads), free(attended), free(hidden), free(mlp);
 }
 
-double reference_row(const Reference *model, double *logits, const int32_t *inputs, const int32_t *targets,
-                     int T) {
-    int64_t C = model->config->channels, V = model->config->vocab;
+double reference_row(const Reference *model, double *logits, const Batch *batch, int row) {
+    int64_t C = model->config->channels, V = model->config->vocab, T = batch->length;
+    const int32_t *inputs = batch->inputs + row * T, *targets = batch->targets + row * T;
     const double *wte = module(model, -1, "wte").weight;
     const double *wpe = model->config->position == POSITION_LEARNED ? module(model, -1, "wpe").weight : NULL;
     double *x = reference_zeros(T * C), *normed = reference_zeros(T * C), loss = 0;
     for (int64_t t = 0; t < T; t++)
         for (int64_t c = 0; c < C; c++) x[t * C + c] = wte[inputs[t] * C + c] + (wpe ? wpe[t * C + c] : 0);
-    for (int layer = 0; layer < model->config->layers; layer++) block(model, layer, x, inputs, T);
+    for (int layer = 0; layer < model->config->layers; layer++) block(model, layer, x, batch, row);
     layer_norm(model, module(model, -1, "ln_f"), normed, x, T);
 
     for (int64_t t = 0; t < T; t++) {

@@ -2,6 +2,7 @@
 // It shares no arithmetic with the backends, and finds tensors by their names in a checkpoint.
 #pragma once
 
+#include "lib/backend.h"
 #include "lib/config.h"
 
 typedef struct {
@@ -10,24 +11,37 @@ typedef struct {
     int64_t size;
 } NamedValues;
 
+// The hard choices that some kinds make. A finite difference has to hold them as they were before the nudge,
+// so one pass records what is to be held, and later passes over the same rows replay it.
+typedef struct {
+    double *held;  // the recording, which its owner frees
+    int64_t count, capacity;
+    bool replaying;
+    int64_t next;     // of a replay
+    double *margins;  // (N) or NULL: lowered to how near each token's choices came to a tie, as a share of
+                      // the scores
+} Choices;
+
 typedef struct {
     const ModelConfig *config;
     const NamedValues *tensors;
     int count;
+    Choices *choices;
 } Reference;
 
-// The summed loss of one row of T tokens. If `logits` (T, V) is not NULL, it is filled too.
-double reference_row(const Reference *model, double *logits, const int32_t *inputs, const int32_t *targets,
-                     int T);
+// The summed loss of one row of the batch. If `logits` (T, V) is not NULL, it is filled too.
+double reference_row(const Reference *model, double *logits, const Batch *batch, int row);
 
 // ---- Between reference.c and attention.c
 
 // A layer's tensor, such as "attn.lambda_q1"; NULL if the model has none of that name.
 const double *reference_tensor(const Reference *model, int layer, const char *name);
 double *reference_zeros(int64_t count);
-// out (T, C), from qkv (T, 3C).
-void reference_attention(const Reference *model, int layer, double *out, const double *qkv,
-                         const int32_t *inputs, int T);
+// A new array (T, width): in (T, depth) through a layer's linear module, such as "mlp.c_fc".
+double *reference_linear(const Reference *model, int layer, const char *name, const double *in, int64_t T,
+                         int64_t depth, int64_t width);
+// A new array (T, C): the heads' output, from the layer's normalised input (T, C).
+double *reference_attention(const Reference *model, int layer, const double *in, const Batch *batch, int row);
 // In place: x = gain * (x - mean) / sqrt(variance + epsilon) + bias. The mean is taken as 0 unless `centred`.
 void reference_norm(double *x, int64_t size, bool centred, double epsilon, const double *gain,
                     const double *bias);

@@ -1,43 +1,12 @@
 // The gradient check: nudge the float64 reference's weights, and see whether its loss moves as the backend's
 // hand-written gradient says it should.
 #include <math.h>
-#include <string.h>
 
 #include "lib/numbers.h"
 #include "lib/random.h"
-#include "test/reference/reference.h"
 #include "test/support/check.h"
+#include "test/support/exact_copy.h"
 #include "test/support/suites.h"
-
-// A private float64 copy of the weights, so that threads can nudge different tensors at once.
-typedef struct {
-    Reference reference;
-    NamedValues *tensors;
-    double *values;
-} Copy;
-
-static Copy copy_weights(const Subject *subject, const float *weights) {
-    const Parameters *parameters = &subject->model.parameters;
-    Copy copy = {.tensors = calloc(parameters->count, sizeof(NamedValues)),
-                 .values = reference_zeros(subject->size)};
-    MUST(copy.tensors || OUT_OF_MEMORY(&setup_error));
-    for (int64_t i = 0; i < subject->size; i++) copy.values[i] = weights[i];
-    double *at = copy.values;
-    for (int i = 0; i < parameters->count; at += copy.tensors[i++].size)
-        copy.tensors[i] = (NamedValues){parameters->table[i].name, at, parameter_size(&parameters->table[i])};
-    copy.reference = (Reference){&subject->model.config, copy.tensors, parameters->count};
-    return copy;
-}
-
-static void copy_free(Copy *copy) { free(copy->tensors), free(copy->values); }
-
-static double mean_loss(const Copy *copy, double *logits, const Batch *batch) {
-    double sum = 0;
-    for (int64_t first = 0; first < batch_tokens(batch); first += batch->length)
-        sum += reference_row(&copy->reference, logits ? logits + first * copy->reference.config->vocab : NULL,
-                             batch->inputs + first, batch->targets + first, batch->length);
-    return sum / (double)batch_tokens(batch);
-}
 
 // Element i of one probe's direction. Directions of random signs cover every element at once, and with this
 // scale the sum of their squared slopes estimates the squared norm, as that of the unit directions gives it.
@@ -46,14 +15,24 @@ static double direction(const NamedValues *tensor, int probes, int probe, int64_
     return (random_bits(random_bits(1, probe), i) & 1 ? 1 : -1) / sqrt(probes);
 }
 
-static double measured_slope(const Copy *copy, const NamedValues *tensor, const float *weights,
-                             const Batch *batch, int probes, int probe) {
+// What the model was before any nudge.
+typedef struct {
+    const Subject *subject;
+    const float *weights, *gradients;
+    Choices choices;
+} Baseline;
+
+static double measured_slope(ExactCopy *copy, const NamedValues *tensor, const Baseline *baseline, int probes,
+                             int probe) {
     const double nudge = 1e-6;
+    const float *weights = baseline->weights + (tensor->values - copy->values);
     double losses[2];
     for (int side = 0; side < 2; side++) {
         for (int64_t i = 0; i < tensor->size; i++)
             tensor->values[i] = weights[i] + (side ? nudge : -nudge) * direction(tensor, probes, probe, i);
-        losses[side] = mean_loss(copy, NULL, batch);
+        Choices replay = {
+            .held = baseline->choices.held, .count = baseline->choices.count, .replaying = true};
+        losses[side] = exact_mean_loss(copy, NULL, &replay, &baseline->subject->batch);
     }
     return (losses[1] - losses[0]) / (2 * nudge);
 }
@@ -62,21 +41,20 @@ typedef struct {
     double difference, expected;  // squared norms
 } Comparison;
 
-static Comparison compare_tensor(const Subject *subject, const float *weights, const float *gradients,
-                                 int index, int probes) {
-    Copy copy = copy_weights(subject, weights);
+// Each tensor has a copy of its own, so that threads can nudge different ones at once.
+static Comparison compare_tensor(const Baseline *baseline, int index, int probes) {
+    ExactCopy copy = exact_copy(baseline->subject, baseline->weights);
     const NamedValues *tensor = &copy.tensors[index];
     int64_t offset = tensor->values - copy.values;
     Comparison comparison = {0};
     for (int probe = 0; probe < min64(probes, tensor->size); probe++) {
-        double expected = measured_slope(&copy, tensor, weights + offset, &subject->batch, probes, probe),
-               got = 0;
+        double expected = measured_slope(&copy, tensor, baseline, probes, probe), got = 0;
         for (int64_t i = 0; i < tensor->size; i++)
-            got += gradients[offset + i] * direction(tensor, probes, probe, i);
+            got += baseline->gradients[offset + i] * direction(tensor, probes, probe, i);
         comparison.difference += (got - expected) * (got - expected);
         comparison.expected += expected * expected;
     }
-    copy_free(&copy);
+    exact_copy_free(&copy);
     return comparison;
 }
 
@@ -86,32 +64,32 @@ static bool report(const char *what, double error) {
     return ok;
 }
 
-static bool check_forward(Subject *subject, const float *weights, double loss) {
+// Also records the baseline's choices.
+static bool check_forward(Subject *subject, Baseline *baseline, double loss) {
     int64_t count = batch_tokens(&subject->batch) * subject->model.config.vocab;
-    Copy copy = copy_weights(subject, weights);
-    double *exact = reference_zeros(count), expected_loss = mean_loss(&copy, exact, &subject->batch);
+    ExactCopy copy = exact_copy(subject, baseline->weights);
+    double *exact = reference_zeros(count);
+    double expected_loss = exact_mean_loss(&copy, exact, &baseline->choices, &subject->batch);
     float *logits = subject_logits(subject), *expected = new_floats(count);
     for (int64_t i = 0; i < count; i++) expected[i] = (float)exact[i];
     bool ok = report("logits", relative_error(logits, expected, count, 0));
     ok &= report("loss", fabs(loss - expected_loss) / expected_loss);
-    free(exact), free(logits), free(expected), copy_free(&copy);
+    free(exact), free(logits), free(expected), exact_copy_free(&copy);
     return ok;
 }
 
-void check_against_reference(const char *name, const Case *test_case, int probes) {
-    Subject subject;
-    subject_create(&subject, test_case, program_backend_create);
-    const Parameters *parameters = &subject.model.parameters;
+void check_subject_against_reference(const char *name, Subject *subject, int probes) {
+    const Parameters *parameters = &subject->model.parameters;
     double loss = 0, whole = 0, worst = 0;
-    float *weights = subject_weights(&subject), *gradients = subject_gradients(&subject, &loss);
+    float *weights = subject_weights(subject), *gradients = subject_gradients(subject, &loss);
+    Baseline baseline = {.subject = subject, .weights = weights, .gradients = gradients};
     printf("relative errors with %s\n", name);
-    bool ok = check_forward(&subject, weights, loss);
+    bool ok = check_forward(subject, &baseline, loss);
 
     Comparison *comparisons = calloc(parameters->count, sizeof *comparisons);
     MUST(comparisons || OUT_OF_MEMORY(&setup_error));
 #pragma omp parallel for schedule(dynamic)
-    for (int i = 0; i < parameters->count; i++)
-        comparisons[i] = compare_tensor(&subject, weights, gradients, i, probes);
+    for (int i = 0; i < parameters->count; i++) comparisons[i] = compare_tensor(&baseline, i, probes);
     for (int i = 0; i < parameters->count; i++) whole += comparisons[i].expected;
     for (int i = 0; i < parameters->count; i++) {
         double error =
@@ -120,6 +98,13 @@ void check_against_reference(const char *name, const Case *test_case, int probes
         worst = fmax(worst, error);
     }
     check(ok, "gradients with %s (worst %.1e)", name, worst);
-    free(comparisons), free(weights), free(gradients);
+    free(comparisons), free(weights), free(gradients), free(baseline.choices.held);
+}
+
+void check_against_reference(const char *name, const Case *test_case, int probes) {
+    Subject subject;
+    subject_create(&subject, test_case, program_backend_create);
+    subject_avoid_ties(&subject);
+    check_subject_against_reference(name, &subject, probes);
     subject_free(&subject);
 }

@@ -40,11 +40,7 @@ static double losses_error(Subject *subject, const Safetensors *answers) {
 
 static void check_case(const char *folder, const BackendOptions *machine) {
     Case test_case = {.batch = ROWS, .machine = *machine};
-    if (!checkpoint_read_config(&test_case.config, folder, &setup_error)) {
-        MUST(setup_error.unknown_choice);
-        skip("golden case with an option that this build lacks: %s", setup_error.message);
-        return;
-    }
+    MUST(checkpoint_read_config(&test_case.config, folder, &setup_error));
     Corpus corpus;
     MUST(corpus_open(&corpus, path_join(folder, "tokens.bin").text, &setup_error));
     test_case.context = (int)((corpus.tokens - 1) / ROWS);

@@ -46,6 +46,13 @@ float *subject_take_gradients(Subject *subject);
 // The gradient of the batch's mean loss. `loss` may be NULL.
 float *subject_gradients(Subject *subject, double *loss);
 
+// Some kinds make hard choices, and rounding can flip one that is nearly a tie. This margin is safe in fp32.
+#define SAFE_MARGIN 1e-5
+// How near the float64 reference comes to a tie on the batch; infinity if the model makes no choice.
+double subject_margin(Subject *subject);
+// Draws tokens of the batch again until the margin is safe. Subjects of one case get the same tokens.
+void subject_avoid_ties(Subject *subject);
+
 // One step of AdamW on the batch, at a constant rate; returns the loss before it.
 double subject_step(Subject *subject, int64_t step, double learning_rate);
 

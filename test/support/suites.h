@@ -9,6 +9,8 @@
 // Loss, logits and every tensor's gradient against the float64 reference. A tensor of up to `probes` elements
 // is checked one element at a time, and a larger one along that many random directions.
 void check_against_reference(const char *name, const Case *test_case, int probes);
+// The same for a subject as it stands: its tokens are not drawn again near a tie.
+void check_subject_against_reference(const char *name, Subject *subject, int probes);
 
 // Stored cases with their right answers: a folder of them, or one.
 void check_golden(const char *folder, const BackendOptions *machine);

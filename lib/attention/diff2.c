@@ -1,0 +1,58 @@
+// The second version of differential attention (Diff-Transformer-V2 in microsoft/unilm). Two queries meet
+// each key and value head, and every token decides for itself how much of the second map to subtract:
+//
+//     out = (A1 - sigmoid(x * lambda_proj) * A2) V,    x being the layer's input
+#include "lib/attention/attention.h"
+
+typedef struct {
+    Parameter *lambda_proj;  // (C, H)
+    Gate gate;
+} Diff2;
+
+static void diff2_declare(AttentionLayer *layer, Parameters *parameters, const ModelConfig *config,
+                          int index) {
+    (void)index;
+    Diff2 *diff2 = layer->state;
+    diff2->lambda_proj =
+        declare_matrix(parameters, "attn.lambda_proj.weight", config->channels, config->heads, 0.02);
+}
+
+static void diff2_plan(AttentionLayer *layer, Memory *memory) {
+    Diff2 *diff2 = layer->state;
+    Tensor out = layer->problem.out;
+    diff2->gate.logits = memory_activation(memory, out.rows, layer->problem.heads);
+    diff2->gate.d_logits = memory_activation(memory, out.rows, layer->problem.heads);
+    if (memory->on->keeps_second_map) diff2->gate.second = memory_activation(memory, out.rows, out.cols);
+}
+
+static void logits_forward(Backend *on, AttentionLayer *layer, Tensor in) {
+    Diff2 *diff2 = layer->state;
+    on->linear_forward(on, diff2->gate.logits, in, diff2->lambda_proj, NULL);
+}
+
+static void logits_backward(Backend *on, Tensor d_in, AttentionLayer *layer, Tensor in) {
+    Diff2 *diff2 = layer->state;
+    on->side_linear_backward(on, d_in, diff2->lambda_proj, diff2->gate.d_logits, in);
+}
+
+static void diff2_forward(Backend *on, AttentionLayer *layer) {
+    Diff2 *diff2 = layer->state;
+    on->gated_forward(on, &layer->problem, &diff2->gate);
+}
+
+static void diff2_backward(Backend *on, Tensor d_qkv, AttentionLayer *layer, Tensor d_out) {
+    Diff2 *diff2 = layer->state;
+    on->gated_backward(on, d_qkv, &layer->problem, &diff2->gate, d_out);
+}
+
+const AttentionKind diff2_attention = {
+    .name = "diff2",
+    .mix = MIX_GATED,
+    .state_bytes = sizeof(Diff2),
+    .declare = diff2_declare,
+    .plan = diff2_plan,
+    .side_forward = logits_forward,
+    .side_backward = logits_backward,
+    .forward = diff2_forward,
+    .backward = diff2_backward,
+};

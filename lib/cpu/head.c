@@ -1,0 +1,173 @@
+// One head's buffers, the copies into and out of them, and the matrix products among them.
+#include "lib/cpu/head.h"
+
+#include "lib/cpu/tile.h"
+
+// ---- Places -----------------------------------------------------------------------------------------------
+
+Place query_place(const Head *head, Tensor qkv) {
+    int column = query_column(head->attention, head->number, 0);
+    return (Place){qkv, column, query_column(head->attention, head->number, 1) - column, head->maps, head->d};
+}
+
+Place key_place(const Head *head, Tensor qkv, Tensor offset_keys) {
+    const Attention *attention = head->attention;
+    Place place = {offset_keys, key_column(attention, head->number, 0), head->d,
+                   maps_share_keys(attention) ? 1 : head->maps, head->d};
+    if (attention->key_offset != KEY_OFFSET_NONE) return place;
+    place.matrix = qkv;
+    place.column += (int64_t)query_heads(attention) * head->d;
+    return place;
+}
+
+// The separate sets of values that a head mixes.
+static int value_sets(const Attention *attention) { return value_heads(attention) / attention->heads; }
+
+Place value_place(const Head *head, Tensor qkv) {
+    const Attention *attention = head->attention;
+    int64_t first_value = (int64_t)(query_heads(attention) + attention->heads) * head->d;
+    int column = value_column(attention, head->number, 0);
+    return (Place){qkv, first_value + column, value_column(attention, head->number, 1) - column,
+                   value_sets(attention), output_size(attention)};
+}
+
+Place output_place(const Head *head, Tensor out) {
+    int size = output_size(head->attention);
+    return (Place){out, (int64_t)head->number * size, 0, 1, size};
+}
+
+// Whole vectors are stored, so the zeros after one piece are overwritten by the next.
+void gather(const Head *head, float *dense, Place from, int first, int count, float scale) {
+    const float *row = floats(from.matrix) + head->first_token * from.matrix.cols + from.column;
+    for (int i = 0; i < count; i++, dense += head->stride) {
+        const float *slot = row + slot_offset(head->attention, first + i, from.matrix.cols);
+        for (int64_t piece = 0; piece < from.pieces; piece++, slot += from.spacing)
+            for (int c = 0; c < from.size; c += LANES)
+                vec_store(dense + piece * from.size + c,
+                          vec_load_up_to(slot + c, from.size - c) * vec_set(scale));
+    }
+}
+
+void scatter(const Head *head, Place to, const float *dense, int first, int count, float scale) {
+    float *row = floats(to.matrix) + head->first_token * to.matrix.cols + to.column;
+    for (int i = 0; i < count; i++, dense += head->stride) {
+        float *slot = row + slot_offset(head->attention, first + i, to.matrix.cols);
+        for (int64_t piece = 0; piece < to.pieces; piece++, slot += to.spacing)
+            copy_scaled(slot, dense + piece * to.size, scale, to.size);
+    }
+}
+
+// ---- Buffers ----------------------------------------------------------------------------------------------
+
+// Hands out pieces of `memory`; with none, it only counts.
+typedef struct {
+    float *memory;
+    int64_t used;
+} Carver;
+
+static float *carve(Carver *carver, int64_t count) {
+    float *piece = carver->memory ? carver->memory + carver->used : NULL;
+    carver->used += round_up(count, 16);
+    return piece;
+}
+
+static void lay_out(Head *head, Carver *carver, const Attention *attention, int length) {
+    *head = (Head){.attention = attention, .maps = attention->maps, .d = attention->head_size};
+    head->slots = length << slot_shift(attention);
+    // Small blocks waste less above the diagonal; large ones read the keys less often.
+    head->block = head->slots <= 256 ? MAX_QUERIES / 2 : MAX_QUERIES;
+    head->stride = round_up((int64_t)(head->maps - 1) * head->d + round_up(head->d, LANES), LANES);
+    float **per_key[] = {&head->k, &head->v, &head->d_k, &head->d_v};
+    float **per_query[] = {&head->q, &head->out, &head->d_q, &head->q_t, &head->d_out_t};
+    for (int i = 0; i < COUNT_OF(per_key); i++) *per_key[i] = carve(carver, head->slots * head->stride);
+    for (int i = 0; i < COUNT_OF(per_query); i++) *per_query[i] = carve(carver, head->block * head->stride);
+
+    int64_t visible =
+        attention->window ? min64(head->slots, (int64_t)attention->window + head->block) : head->slots;
+    int64_t pairs = visible * head->block;
+    for (int map = 0; map < head->maps; map++) head->scores[map] = carve(carver, pairs);
+    for (int set = 0; set < value_sets(attention); set++) head->d_weights[set] = carve(carver, pairs);
+    if (!mix_is_linear(attention->mix)) head->weights = carve(carver, pairs);
+}
+
+int64_t head_floats(const Attention *attention, int length) {
+    Head head;
+    Carver counter = {0};
+    lay_out(&head, &counter, attention, length);
+    return counter.used;
+}
+
+void head_begin(Head *head, float *buffers, const Attention *attention, const Batch *batch, int64_t index) {
+    lay_out(head, &(Carver){.memory = buffers}, attention, batch->length);
+    int64_t row = index / heads_in_slot(attention);
+    head->number = (int)(index % heads_in_slot(attention));
+    head->first_token = row * batch->length;
+    head->document_starts = batch->document_starts + head->first_token;
+    head->log_sums = floats(attention->log_sums) + index * head->maps * head->slots;
+    head->slope = alibi_slope(attention, head->number);
+    gather(head, head->k, key_place(head, attention->qkv, attention->offset_keys), 0, head->slots, 1);
+    gather(head, head->v, value_place(head, attention->qkv), 0, head->slots, 1);
+}
+
+void block_begin(Head *head, int first_query) {
+    const Attention *attention = head->attention;
+    head->first_query = first_query;
+    head->queries = (int)min64(head->block, head->slots - first_query);
+    for (int i = 0; i < head->block; i++) {
+        int slot = first_query + (int)min64(i, head->queries - 1);
+        head->first_visible[i] = (float)first_visible_slot(attention, head->document_starts, slot);
+    }
+    head->first_key = (int)head->first_visible[0];
+    head->keys = first_query + head->queries - head->first_key;
+    gather(head, head->q, query_place(head, attention->qkv), first_query, head->queries, attention->scale);
+    transpose(head->q_t, head->block, head->q, head->stride, head->queries, head->maps * head->d);
+}
+
+// ---- The three shapes of product --------------------------------------------------------------------------
+
+void pair_up(const Head *head, float *pairs, const float *per_key, const float *per_query_t, int depth,
+             Range tile) {
+    multiply(&(Product){.out = pairs + tile.begin * head->block,
+                        .out_stride = head->block,
+                        .a = per_key + (head->first_key + tile.begin) * head->stride,
+                        .a_row_stride = head->stride,
+                        .a_depth_stride = 1,
+                        .b = per_query_t,
+                        .b_stride = head->block,
+                        .rows = (int)(tile.end - tile.begin),
+                        .cols = (int)round_up(head->queries, LANES),
+                        .depth = depth});
+}
+
+void sum_over_keys(const Head *head, float *per_query, bool adding, const float *pairs, const float *per_key,
+                   int cols, Range tile) {
+    multiply(&(Product){.out = per_query,
+                        .out_stride = head->stride,
+                        .a = pairs + tile.begin * head->block,
+                        .a_row_stride = 1,
+                        .a_depth_stride = head->block,
+                        .b = per_key + (head->first_key + tile.begin) * head->stride,
+                        .b_stride = head->stride,
+                        .addend = adding ? per_query : NULL,
+                        .addend_stride = head->stride,
+                        .rows = head->queries,
+                        .cols = cols,
+                        .depth = (int)(tile.end - tile.begin)});
+}
+
+void sum_over_queries(const Head *head, float *per_key, const float *pairs, const float *per_query, int cols,
+                      Range tile) {
+    float *out = per_key + (head->first_key + tile.begin) * head->stride;
+    multiply(&(Product){.out = out,
+                        .out_stride = head->stride,
+                        .a = pairs + tile.begin * head->block,
+                        .a_row_stride = head->block,
+                        .a_depth_stride = 1,
+                        .b = per_query,
+                        .b_stride = head->stride,
+                        .addend = out,
+                        .addend_stride = head->stride,
+                        .rows = (int)(tile.end - tile.begin),
+                        .cols = cols,
+                        .depth = head->queries});
+}

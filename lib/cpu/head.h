@@ -1,0 +1,128 @@
+// What the CPU's attention is made of.
+//
+// A thread takes one output head of one row, and goes through it a block of queries at a time. It holds the
+// block's scores against all the keys that it can see, so memory is linear in T, and every map is complete
+// before it meets V: a difference of maps then costs one product, as a single map does.
+//
+// Numbers that belong to a pair of key and query are kept as (keys, queries). A vector then holds one key
+// against several queries, so a softmax runs down the rows and never has to combine the lanes of a vector.
+#pragma once
+
+#include "lib/attention/slots.h"
+#include "lib/cpu/cpu.h"
+#include "lib/cpu/simd.h"
+
+enum {
+    MAX_QUERIES = 64,  // in a block
+    KEY_TILE = 64,     // keys whose scores, keys and values fit the L1 cache together
+};
+
+// One head's work, with its operands copied out of the batch's matrices into dense ones.
+// A dense row holds the maps side by side. It is `stride` long, with room to read a whole vector past any
+// map.
+typedef struct {
+    const Attention *attention;
+    int maps, d, slots, block;  // `block` queries at a time
+    int64_t stride;
+
+    int number;                      // among the output heads of a slot
+    int64_t first_token;             // of its row
+    const int32_t *document_starts;  // (T)
+    float *log_sums;                 // (maps, slots)
+    float slope;                     // ALiBi's, or 0
+
+    int first_query, queries;  // the block in hand
+    int first_key, keys;       // what any of its queries can see
+    float first_visible[MAX_QUERIES];
+    float lambdas[MAX_QUERIES], d_lambdas[MAX_QUERIES];  // how much of the second map each query subtracts
+
+    float *k, *v, *d_k, *d_v;  // (slots, stride)
+    float *q, *out, *d_q;      // (block, stride); q is scaled, and in the backward pass `out` holds d_out
+    float *q_t, *d_out_t;      // (stride, block)
+    // Each (keys, block). Only a routed head has a d_weights for every map, and a linear mix has no
+    // `weights`.
+    float *scores[MAX_BRANCHES], *d_weights[MAX_BRANCHES], *weights;
+} Head;
+
+// ---- head.c: getting a head in and out, and its matrix products -------------------------------------------
+
+// Where a head lies in one of the batch's matrices: `pieces` runs of `size` columns, `spacing` apart.
+typedef struct {
+    Tensor matrix;
+    int64_t column, spacing;
+    int pieces, size;
+} Place;
+
+Place query_place(const Head *head, Tensor qkv);
+Place key_place(const Head *head, Tensor qkv, Tensor offset_keys);
+Place value_place(const Head *head, Tensor qkv);
+Place output_place(const Head *head, Tensor out);
+
+// Copy `count` slots of the head, from `first` on, times `scale`.
+void gather(const Head *head, float *dense, Place from, int first, int count, float scale);
+void scatter(const Head *head, Place to, const float *dense, int first, int count, float scale);
+
+// The floats that one thread's buffers take.
+int64_t head_floats(const Attention *attention, int length);
+// Sets up head number `index` of the batch in `buffers`, with its keys and values.
+void head_begin(Head *head, float *buffers, const Attention *attention, const Batch *batch, int64_t index);
+// Takes up the block of queries from `first_query` on.
+void block_begin(Head *head, int first_query);
+
+// The tile of the block's keys from `first` on. Each product below covers one tile.
+static inline Range key_tile(const Head *head, int first) {
+    return (Range){first, min64(head->keys, first + KEY_TILE)};
+}
+
+// pairs (keys, queries) = per_key (keys, depth) * per_query_t (depth, queries)
+void pair_up(const Head *head, float *pairs, const float *per_key, const float *per_query_t, int depth,
+             Range tile);
+// per_query (queries, cols) = pairs^T * per_key (keys, cols), added to what is there if `adding`
+void sum_over_keys(const Head *head, float *per_query, bool adding, const float *pairs, const float *per_key,
+                   int cols, Range tile);
+// per_key (keys, cols) += pairs * per_query (queries, cols)
+void sum_over_queries(const Head *head, float *per_key, const float *pairs, const float *per_query, int cols,
+                      Range tile);
+
+// ---- softmax.c: from queries and keys to a map, and back --------------------------------------------------
+
+// scores[map] = scale * q . k
+void score(Head *head, int64_t map, Range tile);
+// Adds ALiBi's penalty, and puts -infinity where a query may not see the key.
+void mask_scores(const Head *head, float *scores, Range tile);
+// Once scores[map] holds its own gradient: sums the map's d_q over the block's tiles, and adds to d_k.
+void score_backward(Head *head, int64_t map, Range tile);
+
+// A softmax in the making, for each query of a block.
+typedef struct {
+    float largest[MAX_QUERIES], sums[MAX_QUERIES];
+} Normaliser;
+
+Normaliser normaliser_start(const Head *head);
+// Takes note of a tile of masked scores.
+void normaliser_see(const Head *head, Normaliser *normaliser, const float *scores, Range tile);
+// After the last tile: exps = exp(scores - largest), which may be in place, their sums, and the map's
+// log_sums.
+void normaliser_finish(Head *head, Normaliser *normaliser, float *exps, const float *scores, int64_t map);
+// All of the above for one map.
+Normaliser softmax(Head *head, float *exps, int64_t map);
+
+// The logs of the map's denominators, for the vector of queries from `i` on.
+ALWAYS_INLINE Vec load_log_sums(const Head *head, int64_t map, int i) {
+    return vec_load_up_to(head->log_sums + map * head->slots + head->first_query + i, head->queries - i);
+}
+
+// ---- mix_*.c: a block of each Mix -------------------------------------------------------------------------
+// Forward sets `out`. Backward finds d_out in `out` and d_out_t, sets d_q and d_lambdas, and adds to d_k and
+// d_v.
+
+void linear_mix_forward(Head *head);  // single, difference and gated
+void linear_mix_backward(Head *head);
+void hard_mix_forward(Head *head);  // rectified and stepped
+void hard_mix_backward(Head *head);
+void routed_mix_forward(Head *head);
+void routed_mix_backward(Head *head);
+
+static inline bool mix_is_linear(Mix mix) {
+    return mix == MIX_SINGLE || mix == MIX_DIFFERENCE || mix == MIX_GATED;
+}

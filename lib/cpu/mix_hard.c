@@ -1,0 +1,136 @@
+// The mixes that make a hard choice for each pair, on = step(A1 - lambda * A2):
+//
+//     rectified    W = on * (A1 - lambda * A2)
+//     stepped      W = A1 - lambda * on
+//
+// The choice is made between logarithms. Both weights of a distant key may round to 0, and a step still has
+// to know which was the larger, since it moves W by all of lambda.
+#include "lib/cpu/head.h"
+
+// What a vector of queries needs to weigh a key.
+typedef struct {
+    bool stepped;
+    Vec lambda, log_lambda, log_sum1, log_sum2;
+} Scales;
+
+ALWAYS_INLINE Scales scales_of(const Head *head, int i) {
+    float lambda = head->lambdas[0];  // the same for every query
+    // With lambda <= 0 the difference is positive for every visible key.
+    return (Scales){head->attention->mix == MIX_STEPPED, vec_set(lambda),
+                    vec_set(lambda > 0 ? logf(lambda) : -INFINITY), load_log_sums(head, 0, i),
+                    load_log_sums(head, 1, i)};
+}
+
+typedef struct {
+    Vec first, second, on, weight;  // A1, A2, the choice as 0 or 1, and W
+} Pair;
+
+// Both passes weigh by this one function, so they make the same choices.
+ALWAYS_INLINE Pair weigh(Scales scales, Vec score1, Vec score2) {
+    Vec log_first = score1 - scales.log_sum1, log_second = score2 - scales.log_sum2;
+    Pair pair = {.first = vec_exp(log_first), .second = vec_exp(log_second)};
+    pair.on = vec_if_less(log_second + scales.log_lambda, log_first, vec_set(1), vec_set(0));
+    if (scales.stepped)
+        pair.weight = pair.first - scales.lambda * pair.on;
+    else
+        pair.weight = pair.on * (pair.first - scales.lambda * pair.second);
+    return pair;
+}
+
+// ---- Forward ----------------------------------------------------------------------------------------------
+
+static void weigh_tile(Head *head, Range tile) {
+    const float *first = head->scores[0], *second = head->scores[1];
+    float *weights = head->weights;
+    const int64_t block = head->block;
+    for (int i = 0; i < head->queries; i += LANES) {
+        Scales scales = scales_of(head, i);
+        for (int64_t at = tile.begin * block + i; at < tile.end * block; at += block)
+            vec_store(weights + at, weigh(scales, vec_load(first + at), vec_load(second + at)).weight);
+    }
+}
+
+void hard_mix_forward(Head *head) {
+    for (int map = 0; map < 2; map++) softmax(head, head->weights, map);  // for the scores and their log_sums
+    for (int first = 0; first < head->keys; first += KEY_TILE) {
+        Range tile = key_tile(head, first);
+        weigh_tile(head, tile);
+        sum_over_keys(head, head->out, first > 0, head->weights, head->v, 2 * head->d, tile);
+    }
+}
+
+// ---- Backward ---------------------------------------------------------------------------------------------
+// As for a linear mix, delta = the sum over keys of A * dW and d_scores = w * A * (dW - delta), but with
+//
+//                  dW               w1            w2          d_lambda
+//     rectified    on * d_out V^T   1             -lambda     -delta2
+//     stepped      d_out V^T        1 - lambda    lambda^2    lambda * delta2 - the sum of on * dW
+//
+// since the step hands its gradient straight to A1 - lambda * A2.
+
+// For each query, sums over the keys of dW times A1, A2 and the choice.
+typedef struct {
+    float first[MAX_QUERIES], second[MAX_QUERIES], on[MAX_QUERIES];
+} Deltas;
+
+// For a tile of keys: the scores become A1 and A2, `weights` gets W, and a rectifier cuts dW.
+static void restore_maps(Head *head, Deltas *deltas, Range tile) {
+    float *first = head->scores[0], *second = head->scores[1], *weights = head->weights,
+          *d_weights = head->d_weights[0];
+    const int64_t block = head->block;
+    for (int i = 0; i < head->queries; i += LANES) {
+        Scales scales = scales_of(head, i);
+        Vec delta1 = vec_set(0), delta2 = vec_set(0), delta_on = vec_set(0);
+        for (int64_t at = tile.begin * block + i; at < tile.end * block; at += block) {
+            Pair pair = weigh(scales, vec_load(first + at), vec_load(second + at));
+            Vec d_weight = vec_load(d_weights + at);
+            if (!scales.stepped) d_weight *= pair.on;
+            vec_store(first + at, pair.first);
+            vec_store(second + at, pair.second);
+            vec_store(weights + at, pair.weight);
+            vec_store(d_weights + at, d_weight);
+            delta1 = vec_fma(pair.first, d_weight, delta1);
+            delta2 = vec_fma(pair.second, d_weight, delta2);
+            delta_on = vec_fma(pair.on, d_weight, delta_on);
+        }
+        vec_add_up_to(deltas->first + i, delta1, LANES);
+        vec_add_up_to(deltas->second + i, delta2, LANES);
+        vec_add_up_to(deltas->on + i, delta_on, LANES);
+    }
+}
+
+// From the map A, of weight w, through its scores to its queries and keys.
+static void map_backward(Head *head, int map, float w, const float *deltas, Range tile) {
+    float *scores = head->scores[map];
+    const float *d_weights = head->d_weights[0];
+    const int64_t block = head->block;
+    for (int i = 0; i < head->queries; i += LANES) {
+        Vec delta = vec_load(deltas + i);
+        for (int64_t at = tile.begin * block + i; at < tile.end * block; at += block)
+            vec_store(scores + at, vec_set(w) * vec_load(scores + at) * (vec_load(d_weights + at) - delta));
+    }
+    score_backward(head, map, tile);
+}
+
+void hard_mix_backward(Head *head) {
+    bool stepped = head->attention->mix == MIX_STEPPED;
+    float lambda = head->lambdas[0];
+    Deltas deltas = {0};
+    for (int first = 0; first < head->keys; first += KEY_TILE) {
+        Range tile = key_tile(head, first);
+        pair_up(head, head->d_weights[0], head->v, head->d_out_t, 2 * head->d, tile);
+        for (int map = 0; map < 2; map++) {
+            score(head, map, tile);
+            mask_scores(head, head->scores[map], tile);
+        }
+        restore_maps(head, &deltas, tile);
+        sum_over_queries(head, head->d_v, head->weights, head->out, 2 * head->d, tile);
+    }
+    for (int first = 0; first < head->keys; first += KEY_TILE) {
+        Range tile = key_tile(head, first);
+        map_backward(head, 0, stepped ? 1 - lambda : 1, deltas.first, tile);
+        map_backward(head, 1, stepped ? lambda * lambda : -lambda, deltas.second, tile);
+    }
+    for (int i = 0; i < head->queries; i++)
+        head->d_lambdas[i] = stepped ? lambda * deltas.second[i] - deltas.on[i] : -deltas.second[i];
+}

@@ -1,0 +1,105 @@
+// One map of a block: its scores, what hides some of them, and its softmax over the keys.
+#include "lib/cpu/head.h"
+
+// ---- Scores -----------------------------------------------------------------------------------------------
+
+// Where a map's keys lie in a dense row.
+static int64_t key_piece(const Head *head, int64_t map) {
+    return maps_share_keys(head->attention) ? 0 : map * head->d;
+}
+
+void score(Head *head, int64_t map, Range tile) {
+    pair_up(head, head->scores[map], head->k + key_piece(head, map), head->q_t + map * head->d * head->block,
+            head->d, tile);
+}
+
+void score_backward(Head *head, int64_t map, Range tile) {
+    const float *d_scores = head->scores[map];
+    int64_t queries = map * head->d, keys = key_piece(head, map);
+    sum_over_queries(head, head->d_k + keys, d_scores, head->q + queries, head->d, tile);
+    sum_over_keys(head, head->d_q + queries, tile.begin > 0, d_scores, head->k + keys, head->d, tile);
+}
+
+// The penalty is by the true distance. Adding slope * key alone would do for an ordinary softmax, which
+// ignores a shift, but not for plus-one.
+static void add_alibi(const Head *head, float *scores, Range tile) {
+    const Vec minus_slope = vec_set(-head->slope);
+    const int64_t block = head->block;
+    for (int i = 0; i < head->queries; i += LANES) {
+        Vec distance =
+            vec_set((float)(head->first_query + i - head->first_key - tile.begin)) + vec_lane_numbers();
+        for (int64_t at = tile.begin * block + i; at < tile.end * block; at += block) {
+            vec_store(scores + at, vec_fma(minus_slope, distance, vec_load(scores + at)));
+            distance -= vec_set(1);
+        }
+    }
+}
+
+void mask_scores(const Head *head, float *scores, Range tile) {
+    if (head->attention->alibi) add_alibi(head, scores, tile);
+    const Vec hidden = vec_set(-INFINITY);
+    for (int64_t j = tile.begin; j < tile.end; j++) {
+        float key = (float)(head->first_key + j);
+        if (key <= (float)head->first_query && key >= head->first_visible[head->block - 1]) continue;
+        for (int i = 0; i < head->queries; i += LANES) {
+            float *at = scores + j * head->block + i;
+            Vec query = vec_set((float)(head->first_query + i)) + vec_lane_numbers();
+            Vec causal = vec_if_less(query, vec_set(key), hidden, vec_load(at));
+            vec_store(at, vec_if_less(vec_set(key), vec_load(head->first_visible + i), hidden, causal));
+        }
+    }
+}
+
+// ---- Softmax ----------------------------------------------------------------------------------------------
+// Plus-one is one more key, whose score is 0 and whose value is nothing. It takes part in the largest score,
+// or exp(0 - largest) would overflow when all the real scores are very negative.
+
+Normaliser normaliser_start(const Head *head) {
+    Normaliser normaliser = {0};
+    if (!head->attention->plus_one)
+        for (int i = 0; i < MAX_QUERIES; i++) normaliser.largest[i] = -INFINITY;
+    return normaliser;
+}
+
+void normaliser_see(const Head *head, Normaliser *normaliser, const float *scores, Range tile) {
+    const int64_t block = head->block;
+    for (int i = 0; i < head->queries; i += LANES) {
+        Vec most = vec_load(normaliser->largest + i);
+        for (int64_t j = tile.begin; j < tile.end; j++)
+            most = vec_max(most, vec_load(scores + j * block + i));
+        vec_store(normaliser->largest + i, most);
+    }
+}
+
+void normaliser_finish(Head *head, Normaliser *normaliser, float *exps, const float *scores, int64_t map) {
+    const int64_t block = head->block, queries = head->queries;
+    float *largest = normaliser->largest, *sums = normaliser->sums;
+    for (int i = 0; head->attention->plus_one && i < queries; i += LANES)
+        vec_store(sums + i, vec_exp(-vec_load(largest + i)));
+    for (int first = 0; first < head->keys; first += KEY_TILE) {
+        Range tile = key_tile(head, first);
+        for (int i = 0; i < queries; i += LANES) {
+            Vec most = vec_load(largest + i), sum = vec_set(0);
+            for (int64_t at = tile.begin * block + i; at < tile.end * block; at += block) {
+                Vec weight = vec_exp(vec_load(scores + at) - most);
+                vec_store(exps + at, weight);
+                sum += weight;
+            }
+            vec_store(sums + i, vec_load(sums + i) + sum);
+        }
+    }
+    for (int i = 0; i < queries; i++)
+        head->log_sums[map * head->slots + head->first_query + i] = largest[i] + logf(sums[i]);
+}
+
+Normaliser softmax(Head *head, float *exps, int64_t map) {
+    Normaliser normaliser = normaliser_start(head);
+    for (int first = 0; first < head->keys; first += KEY_TILE) {
+        Range tile = key_tile(head, first);
+        score(head, map, tile);
+        mask_scores(head, head->scores[map], tile);
+        normaliser_see(head, &normaliser, head->scores[map], tile);
+    }
+    normaliser_finish(head, &normaliser, exps, head->scores[map], map);
+    return normaliser;
+}
