@@ -7,14 +7,17 @@
 //
 // Shapes: B rows of T tokens, N = B * T, C channels, V token ids. A name that starts with d_ is the gradient
 // of the loss with respect to the thing so named.
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
+#include "lib/batch.h"
 #include "lib/cli/commands.h"
 #include "lib/cli/job.h"
 #include "lib/cli/progress.h"
 #include "lib/cli/run.h"
+#include "lib/dropout.h"
 #include "lib/model.h"
 #include "lib/numbers.h"
 
@@ -52,12 +55,14 @@ static bool declare_block(Model *model, int layer, Error *error) {
     if (!attention_declare(&block->attention, parameters, &model->config, layer, error)) return false;
     block->attention_proj = declare_matrix(parameters, "attn.c_proj.weight", C, C, branch_deviation);
     block->ln_2.branch_bias = declare_bias(model, "attn.c_proj.bias", C);
+    block->ln_2.dropout_site = dropout_site(layer, SITE_ATTENTION_BRANCH);
 
     declare_norm(model, &block->ln_2, "ln_2.weight", "ln_2.bias");
     block->fc = declare_matrix(parameters, "mlp.c_fc.weight", C, 4 * C, 0.02);
     block->gelu.bias = declare_bias(model, "mlp.c_fc.bias", 4 * C);
     block->fc_proj = declare_matrix(parameters, "mlp.c_proj.weight", 4 * C, C, branch_deviation);
     norm_after(model, layer)->branch_bias = declare_bias(model, "mlp.c_proj.bias", C);
+    norm_after(model, layer)->dropout_site = dropout_site(layer, SITE_MLP_BRANCH);
     return true;
 }
 
@@ -71,6 +76,7 @@ bool model_create(Model *model, const ModelConfig *config, ModelUse use, Backend
     model->wte = declare_matrix(parameters, "wte.weight", config->vocab, config->channels, 0.02);
     if (config->position == POSITION_LEARNED)
         model->wpe = declare_matrix(parameters, "wpe.weight", config->positions, config->channels, 0.02);
+    model->blocks[0].ln_1.dropout_site = SITE_EMBEDDING;  // the stream's first branch, added to nothing
     for (int layer = 0; layer < config->layers; layer++)
         if (!declare_block(model, layer, error)) return false;
     parameters_enter_layer(parameters, -1);
@@ -139,6 +145,7 @@ static void plan_model(Model *model, Memory *memory, int rows) {
     if (!model->use.training) return;
     model->d_stream = memory_activation(memory, N, C);
     model->d_wide = memory_activation(memory, N, widest);
+    if (model->use.dropout) model->d_dropped = memory_activation(memory, N, C);
 }
 
 double model_memory_bytes(Model *model, int rows) {
@@ -182,6 +189,7 @@ void model_forward(Model *model, const Batch *batch) {
     Backend *on = model->on;
     on->load_batch(on, batch);
     on->embed_forward(on, model->blocks[0].ln_1.sum, model->wte, model->wpe);
+    if (batch->dropout.rate > 0) on->drop(on, model->blocks[0].ln_1.sum, SITE_EMBEDDING);
     normalise(on, &model->blocks[0].ln_1);
     for (int layer = 0; layer < model->config.layers; layer++)
         block_forward(on, &model->blocks[layer], norm_after(model, layer), model->branch);
@@ -206,22 +214,32 @@ bool model_evaluate(Model *model, double *loss, const Loader *loader, int64_t wi
 // The forward pass in reverse. An addition hands its gradient unchanged to both of its terms, so d_stream is
 // also the gradient of whichever branch was added last, and each norm adds what came back through its branch.
 
-static void block_backward(Model *model, Block *block) {
+// Returns the gradient of the branch that the norm added. Dropout makes that differ from d_stream.
+static Tensor norm_backward(Model *model, Norm *norm, Tensor d_out) {
     Backend *on = model->on;
-    Tensor d_stream = model->d_stream, d_narrow = model->branch;
+    bool dropping = on->batch.dropout.rate > 0;
+    assert(!dropping || model->use.dropout);
+    on->norm_backward(on, model->d_stream, dropping ? model->d_dropped : none, norm, d_out);
+    return dropping ? model->d_dropped : model->d_stream;
+}
+
+// From the gradient of the block's MLP branch to that of the branch before the block.
+static Tensor block_backward(Model *model, Block *block, Tensor d_branch) {
+    Backend *on = model->on;
+    Tensor d_narrow = model->branch;
     Tensor d_hidden = tensor_view(model->d_wide, 0, block->gelu.out.rows, block->gelu.out.cols);
     bool norms_were_dropped = model->use.recompute >= RECOMPUTE_GELU_AND_NORMS;
 
     if (model->use.recompute >= RECOMPUTE_GELU) on->gelu_recompute(on, &block->gelu);
-    on->gelu_linear_backward(on, d_hidden, &block->gelu, block->fc_proj, d_stream);
+    on->gelu_linear_backward(on, d_hidden, &block->gelu, block->fc_proj, d_branch);
     if (norms_were_dropped) normalise(on, &block->ln_2);
     on->linear_backward(on, d_narrow, block->fc, NULL, d_hidden, block->ln_2.out);
-    on->norm_backward(on, d_stream, none, &block->ln_2, d_narrow);
+    d_branch = norm_backward(model, &block->ln_2, d_narrow);
 
-    on->linear_backward(on, d_narrow, block->attention_proj, NULL, d_stream, block->attention.problem.out);
+    on->linear_backward(on, d_narrow, block->attention_proj, NULL, d_branch, block->attention.problem.out);
     if (norms_were_dropped) normalise(on, &block->ln_1);
     attention_backward(on, d_narrow, &block->attention, d_narrow, block->ln_1.out, model->d_wide);
-    on->norm_backward(on, d_stream, none, &block->ln_1, d_narrow);
+    return norm_backward(model, &block->ln_1, d_narrow);
 }
 
 void model_accumulate(Model *model, const Batch *batch, float loss_scale) {
@@ -232,10 +250,10 @@ void model_accumulate(Model *model, const Batch *batch, float loss_scale) {
     Tensor d_normalised = model->branch;
     on->classify(on, d_normalised, model->wte, model->ln_f.out, loss_scale);
     on->zero(on, model->d_stream);
-    on->norm_backward(on, model->d_stream, none, &model->ln_f, d_normalised);
+    Tensor d_branch = norm_backward(model, &model->ln_f, d_normalised);
     for (int layer = model->config.layers - 1; layer >= 0; layer--)
-        block_backward(model, &model->blocks[layer]);
-    on->embed_backward(on, model->wte, model->wpe, model->d_stream);
+        d_branch = block_backward(model, &model->blocks[layer], d_branch);
+    on->embed_backward(on, model->wte, model->wpe, d_branch);
 }
 
 // ---- 5. Update --------------------------------------------------------------------------------------------
@@ -293,9 +311,11 @@ bool train_step(Job *job, StepResult *result, int64_t step, Error *error) {
     double began = seconds_now(), tokens = (double)options->tokens_per_step;
     int64_t rows = options->tokens_per_step / options->context;
     int64_t first_draw = options->overfit ? 0 : step * rows;
+    Batch batch = job->batch;  // a copy, so that validation and sampling never see the dropout
     for (int64_t row = 0; row < rows; row += options->batch) {
-        if (!loader_fill(&job->train, &job->batch, first_draw + row, options->batch, error)) return false;
-        model_accumulate(model, &job->batch, (float)(1 / tokens));
+        if (!loader_fill(&job->train, &batch, first_draw + row, options->batch, error)) return false;
+        batch.dropout = batch_dropout(options->dropout, options->seed, step, row);
+        model_accumulate(model, &batch, (float)(1 / tokens));
     }
 
     Totals totals;  // the one place in a step where the host waits for the device

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "lib/random.h"
+
 bool batch_create(Batch *batch, int rows, int length, Error *error) {
     *batch = (Batch){.rows = rows, .length = length};
     int64_t tokens = batch_tokens(batch);
@@ -15,6 +17,10 @@ bool batch_create(Batch *batch, int rows, int length, Error *error) {
 void batch_free(Batch *batch) {
     free(batch->inputs);
     *batch = (Batch){0};
+}
+
+Dropout batch_dropout(double rate, uint64_t seed, int64_t step, int64_t first_row) {
+    return (Dropout){(float)rate, random_bits(random_stream(seed, "dropout"), step), first_row};
 }
 
 void batch_find_documents(Batch *batch, int32_t eos_token) {

@@ -7,5 +7,8 @@
 bool batch_create(Batch *batch, int rows, int length, Error *error);
 void batch_free(Batch *batch);
 
+// The dropout of a micro-batch that starts at `first_row` of a step's rows.
+Dropout batch_dropout(double rate, uint64_t seed, int64_t step, int64_t first_row);
+
 // Sets document_starts from the inputs: a document starts at each `eos_token`, and with each row.
 void batch_find_documents(Batch *batch, int32_t eos_token);

@@ -25,6 +25,7 @@ typedef struct {
     int rows, length;  // the largest batch: B and T
     bool training;
     int recompute;
+    bool dropout;  // a training batch may have some
 } ModelUse;
 
 typedef struct {
@@ -36,8 +37,9 @@ typedef struct {
     Block *blocks;
     Norm ln_f;
     Tensor branch;  // (N, C): what a sublayer adds to the stream; in the backward pass, a gradient in passing
-    Tensor d_stream;  // (N, C)
-    Tensor d_wide;    // (N, 4C): the gradient of the MLP's hidden layer, or of q, k and v
+    Tensor d_stream;   // (N, C)
+    Tensor d_wide;     // (N, 4C): the gradient of the MLP's hidden layer, or of q, k and v
+    Tensor d_dropped;  // (N, C), only for dropout: d_stream through a branch's mask
 } Model;
 
 typedef enum { SCHEDULE_COSINE, SCHEDULE_LINEAR, SCHEDULE_CONSTANT, SCHEDULE_WSD } Schedule;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "lib/attention/slots.h"
+#include "lib/dropout.h"
 
 static Attention problem_of(const AttentionKind *kind, const ModelConfig *config, int index) {
     int d = config_head_size(config);
@@ -20,6 +21,7 @@ static Attention problem_of(const AttentionKind *kind, const ModelConfig *config
         .scale = (float)(isnan(config->attention_scale) ? 1 / sqrt(d) : config->attention_scale),
         .alibi = config->position == POSITION_ALIBI,
         .plus_one = config->softmax == SOFTMAX_PLUS_ONE,
+        .dropout_site = dropout_site(index, SITE_ATTENTION_WEIGHTS),
         .qk_norm = config->qk_norm,
         .rotary_size = config_rotary_size(config),
         .stagger = (Stagger)config->paired_stagger,

@@ -157,7 +157,7 @@ bool job_plan(Job *job, Error *error) {
                          program_name, job->on->most_channels);
     options->machine.precision = job->on->precision == BF16 ? PRECISION_BF16 : PRECISION_FP32;
     ModelUse use = {options->command == COMMAND_SAMPLE ? 1 : options->batch, options->context,
-                    options->command == COMMAND_TRAIN, options->recompute};
+                    options->command == COMMAND_TRAIN, options->recompute, options->dropout > 0};
     if (!model_create(&job->model, &options->model, use, job->on, error)) return false;
     job->memory_bytes = model_memory_bytes(&job->model, use.rows);
     return true;

@@ -57,6 +57,8 @@ static const Field optimiser_fields[] = {
     {"beta2", "AdamW's memory of its square", FIELD_REAL, AT(optimiser.beta2), 0, 0.999999, .flags = FIXED},
     {"clip", "the largest gradient norm; 0 is no limit", FIELD_REAL, AT(optimiser.clip), 0, 1e30,
      .flags = FIXED},
+    {"dropout", "the share to drop of the embedding, attention weights and branches", FIELD_REAL, AT(dropout),
+     0, 0.999, .flags = FIXED},
     {"zero-attention-proj", "start attn.c_proj.weight at zero", FIELD_SWITCH, AT(zero_attention_proj),
      .flags = FIXED},
     {0},

@@ -32,6 +32,7 @@ typedef struct {
     bool overfit;
 
     Optimiser optimiser;
+    double dropout;
     bool zero_attention_proj;
 
     const char *out;

@@ -70,6 +70,7 @@ static const Backend operations = {
     .load_batch = cpu_load_batch,
     .embed_forward = cpu_embed_forward,
     .embed_backward = cpu_embed_backward,
+    .drop = cpu_drop,
     .norm_forward = cpu_norm_forward,
     .norm_backward = cpu_norm_backward,
     .linear_forward = cpu_linear_forward,

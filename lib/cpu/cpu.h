@@ -50,6 +50,11 @@ void processor_name(char *out, size_t size);
 void cpu_embed_forward(Backend *on, Tensor out, const Parameter *wte, const Parameter *wpe);
 void cpu_embed_backward(Backend *on, Parameter *wte, Parameter *wpe, Tensor d_out);
 
+// dropout.c
+// out (C) = in through the mask of token n at a site of the stream. It may be in place.
+void drop_token(const Backend *on, float *out, const float *in, int64_t C, int site, int64_t n);
+void cpu_drop(Backend *on, Tensor tensor, int site);
+
 // norm.c
 int64_t norm_workspace_floats(const Workload *workload);
 void cpu_norm_forward(Backend *on, Norm *norm, Tensor stream, Tensor branch);

@@ -2,6 +2,7 @@
 #include "lib/cpu/head.h"
 
 #include "lib/cpu/tile.h"
+#include "lib/dropout.h"
 
 // ---- Places -----------------------------------------------------------------------------------------------
 
@@ -105,6 +106,8 @@ void head_begin(Head *head, float *buffers, const Attention *attention, const Ba
     head->document_starts = batch->document_starts + head->first_token;
     head->log_sums = floats(attention->log_sums) + index * head->maps * head->slots;
     head->slope = alibi_slope(attention, head->number);
+    head->dropout = &batch->dropout;
+    head->dropout_plane = dropout_plane(head->dropout, attention->dropout_site, row, head->number);
     gather(head, head->k, key_place(head, attention->qkv, attention->offset_keys), 0, head->slots, 1);
     gather(head, head->v, value_place(head, attention->qkv), 0, head->slots, 1);
 }
@@ -117,6 +120,8 @@ void block_begin(Head *head, int first_query) {
         int slot = first_query + (int)min64(i, head->queries - 1);
         head->first_visible[i] = (float)first_visible_slot(attention, head->document_starts, slot);
     }
+    for (int i = 0; head->dropout->rate > 0 && i < head->block; i++)
+        head->dropout_lines[i] = dropout_hash(head->dropout_plane, first_query + i);
     head->first_key = (int)head->first_visible[0];
     head->keys = first_query + head->queries - head->first_key;
     gather(head, head->q, query_place(head, attention->qkv), first_query, head->queries, attention->scale);

@@ -30,10 +30,13 @@ typedef struct {
     const int32_t *document_starts;  // (T)
     float *log_sums;                 // (maps, slots)
     float slope;                     // ALiBi's, or 0
+    const Dropout *dropout;
+    uint32_t dropout_plane;
 
     int first_query, queries;  // the block in hand
     int first_key, keys;       // what any of its queries can see
     float first_visible[MAX_QUERIES];
+    uint32_t dropout_lines[MAX_QUERIES];
     float lambdas[MAX_QUERIES], d_lambdas[MAX_QUERIES];  // how much of the second map each query subtracts
 
     float *k, *v, *d_k, *d_v;  // (slots, stride)
@@ -111,6 +114,11 @@ Normaliser softmax(Head *head, float *exps, int64_t map);
 ALWAYS_INLINE Vec load_log_sums(const Head *head, int64_t map, int i) {
     return vec_load_up_to(head->log_sums + map * head->slots + head->first_query + i, head->queries - i);
 }
+
+// ---- dropout.c --------------------------------------------------------------------------------------------
+
+// The batch's dropout, if it has any, in place on a tile of W or of its gradient.
+void drop_pairs(const Head *head, float *pairs, Range tile);
 
 // ---- mix_*.c: a block of each Mix -------------------------------------------------------------------------
 // Forward sets `out`. Backward finds d_out in `out` and d_out_t, sets d_q and d_lambdas, and adds to d_k and

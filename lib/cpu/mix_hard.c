@@ -55,6 +55,7 @@ void hard_mix_forward(Head *head) {
     for (int first = 0; first < head->keys; first += KEY_TILE) {
         Range tile = key_tile(head, first);
         weigh_tile(head, tile);
+        drop_pairs(head, head->weights, tile);
         sum_over_keys(head, head->out, first > 0, head->weights, head->v, 2 * head->d, tile);
     }
 }
@@ -119,11 +120,13 @@ void hard_mix_backward(Head *head) {
     for (int first = 0; first < head->keys; first += KEY_TILE) {
         Range tile = key_tile(head, first);
         pair_up(head, head->d_weights[0], head->v, head->d_out_t, 2 * head->d, tile);
+        drop_pairs(head, head->d_weights[0], tile);
         for (int map = 0; map < 2; map++) {
             score(head, map, tile);
             mask_scores(head, head->scores[map], tile);
         }
         restore_maps(head, &deltas, tile);
+        drop_pairs(head, head->weights, tile);
         sum_over_queries(head, head->d_v, head->weights, head->out, 2 * head->d, tile);
     }
     for (int first = 0; first < head->keys; first += KEY_TILE) {

@@ -24,6 +24,7 @@ void linear_mix_forward(Head *head) {
     for (int first = 0; first < head->keys; first += KEY_TILE) {
         Range tile = key_tile(head, first);
         combine_maps(head, normalisers, tile);
+        drop_pairs(head, head->scores[0], tile);
         sum_over_keys(head, head->out, first > 0, head->scores[0], head->v, output_size(head->attention),
                       tile);
     }
@@ -79,11 +80,13 @@ void linear_mix_backward(Head *head) {
     for (int first = 0; first < head->keys; first += KEY_TILE) {
         Range tile = key_tile(head, first);
         pair_up(head, head->d_weights[0], head->v, head->d_out_t, width, tile);
+        drop_pairs(head, head->d_weights[0], tile);
         for (int map = 0; map < head->maps; map++) restore_map(head, map, deltas[map], tile);
     }
     for (int first = 0; first < head->keys; first += KEY_TILE) {
         Range tile = key_tile(head, first);
         differentiate_maps(head, deltas, tile);
+        drop_pairs(head, head->d_weights[0], tile);
         sum_over_queries(head, head->d_v, head->d_weights[0], head->out, width, tile);
         for (int map = 0; map < head->maps; map++) score_backward(head, map, tile);
     }

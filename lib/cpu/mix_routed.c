@@ -61,6 +61,7 @@ void routed_mix_forward(Head *head) {
     normaliser_finish(head, &normaliser, head->weights, head->weights, 0);
     for (int first = 0; first < head->keys; first += KEY_TILE) {
         Range tile = key_tile(head, first);
+        drop_pairs(head, head->weights, tile);
         route_weights(head, &normaliser, tile);
         for (int64_t b = 0; b < head->maps; b++)
             sum_over_keys(head, head->out, first > 0 || b > 0, head->scores[b], head->v + b * head->d,
@@ -119,6 +120,7 @@ void routed_mix_backward(Head *head) {
         score_branches(head, tile);
         for (int64_t b = 0; b < head->maps; b++) {
             pair_up(head, head->d_weights[b], head->v + b * head->d, head->d_out_t, head->d, tile);
+            drop_pairs(head, head->d_weights[b], tile);
         }
         restore_map(head, deltas, tile);
     }
@@ -128,6 +130,7 @@ void routed_mix_backward(Head *head) {
             for (int64_t at = tile.begin * block + i; at < tile.end * block; at += block)
                 differentiate_pairs(head, at, vec_load(deltas + i));
         for (int64_t b = 0; b < head->maps; b++) {
+            drop_pairs(head, head->d_weights[b], tile);
             sum_over_queries(head, head->d_v + b * head->d, head->d_weights[b], head->out, head->d, tile);
             score_backward(head, b, tile);
         }

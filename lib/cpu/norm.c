@@ -86,23 +86,36 @@ static RowNorm layer_norm_row(const Norm *norm) {
     return (RowNorm){norm->out.cols, true, norm->epsilon, 1, values_of(norm->gain), values_of(norm->bias)};
 }
 
+// Token n's row of norm->sum. A dropped branch waits in norm->out, which the norm writes only afterwards.
+ALWAYS_INLINE void add_branch(const Backend *on, Norm *norm, Tensor stream, Tensor branch, int64_t n) {
+    int64_t C = norm->sum.cols;
+    const float *added = floats(branch) + n * C, *bias = values_of(norm->branch_bias);
+    if (on->batch.dropout.rate > 0) {
+        float *dropped = floats(norm->out) + n * C;
+        copy_scaled(dropped, added, 1, C);
+        if (bias) add_scaled(dropped, bias, 1, C);
+        drop_token(on, dropped, dropped, C, norm->dropout_site, n);
+        added = dropped, bias = NULL;
+    }
+    const float *before = floats(stream) + n * C;
+    float *sum = floats(norm->sum) + n * C;
+    for (int64_t c = 0; c < C; c += LANES) {
+        Vec term = vec_load_up_to(added + c, C - c) + load_or(bias, c, C - c, 0);
+        vec_store_up_to(sum + c, vec_load_up_to(before + c, C - c) + term, C - c);
+    }
+}
+
 void cpu_norm_forward(Backend *on, Norm *norm, Tensor stream, Tensor branch) {
     const RowNorm row = layer_norm_row(norm);
     int64_t N = batch_tokens(&on->batch), C = row.size;
-    const float *branch_bias = values_of(norm->branch_bias);
 #pragma omp parallel for num_threads(cpu_threads(on)) firstprivate(row)
     for (int64_t n = 0; n < N; n++) {
-        float *sum = floats(norm->sum) + n * C;
-        for (int64_t c = 0; branch.data && c < C; c += LANES) {
-            Vec added = vec_load_up_to(floats(branch) + n * C + c, C - c) + load_or(branch_bias, c, C - c, 0);
-            vec_store_up_to(sum + c, vec_load_up_to(floats(stream) + n * C + c, C - c) + added, C - c);
-        }
-        row_forward(&row, floats(norm->out) + n * C, sum);
+        if (branch.data) add_branch(on, norm, stream, branch, n);
+        row_forward(&row, floats(norm->out) + n * C, floats(norm->sum) + n * C);
     }
 }
 
 void cpu_norm_backward(Backend *on, Tensor d_stream, Tensor d_branch, Norm *norm, Tensor d_out) {
-    (void)d_branch;
     const RowNorm row = layer_norm_row(norm);
     int64_t C = row.size;
 #pragma omp parallel for num_threads(cpu_threads(on)) firstprivate(row)
@@ -112,7 +125,9 @@ void cpu_norm_backward(Backend *on, Tensor d_stream, Tensor d_branch, Norm *norm
         for (int64_t n = rows.begin; n < rows.end; n++) {
             float *d_sum = floats(d_stream) + n * C;
             row_backward(&row, d_sum, sums, floats(d_out) + n * C, floats(norm->sum) + n * C, d_sum);
-            if (norm->branch_bias) add_scaled(sums + 2 * C, d_sum, 1, C);
+            float *d_added = d_branch.data ? floats(d_branch) + n * C : d_sum;
+            if (d_branch.data) drop_token(on, d_added, d_sum, C, norm->dropout_site, n);
+            if (norm->branch_bias) add_scaled(sums + 2 * C, d_added, 1, C);
         }
     }
     add_partial_sums(on, norm->gain, 0, C);

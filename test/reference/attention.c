@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/dropout.h"
 #include "test/reference/reference.h"
 
 // (slots, heads, d)
@@ -132,6 +133,8 @@ static void log_map(const Row *row, Query query, double *map, int64_t query_head
 
 // Adds slot j's values, from head `value_head` on, to the query's output.
 static void add_value(const Row *row, Query query, double weight, int64_t j, int64_t value_head) {
+    int site = dropout_site(row->layer, SITE_ATTENTION_WEIGHTS);
+    weight *= reference_dropout(row->batch, site, row->number, query.head, query.i, j);
     double *out = head_at(row->out, query.i, query.head);
     const double *value = head_at(row->v, j, value_head);
     for (int64_t c = 0; c < row->out.d; c++) out[c] += weight * value[c];

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/dropout.h"
+
 double *reference_zeros(int64_t count) {
     double *values = calloc(count, sizeof(double));
     if (!values) abort();
@@ -25,6 +27,21 @@ void reference_norm(double *x, int64_t size, bool centred, double epsilon, const
     for (int64_t i = 0; i < size; i++) variance += (x[i] - mean) * (x[i] - mean) / (double)size;
     for (int64_t i = 0; i < size; i++)
         x[i] = (gain ? gain[i] : 1) * (x[i] - mean) / sqrt(variance + epsilon) + (bias ? bias[i] : 0);
+}
+
+double reference_dropout(const Batch *batch, int site, int row, int64_t head, int64_t line, int64_t element) {
+    double rate = batch->dropout.rate;
+    if (rate == 0) return 1;
+    uint32_t hash =
+        dropout_hash(dropout_hash(dropout_plane(&batch->dropout, site, row, (int)head), line), element);
+    return hash < floor(rate * 0x1p32) ? 0 : 1 / (1 - rate);
+}
+
+// x (T, C) += dropout(branch)
+static void add_branch(double *x, const double *branch, int64_t C, int site, const Batch *batch, int row) {
+    for (int64_t t = 0; t < batch->length; t++)
+        for (int64_t c = 0; c < C; c++)
+            x[t * C + c] += reference_dropout(batch, site, row, 0, t, c) * branch[t * C + c];
 }
 
 // The weight and the bias of a module such as "mlp.c_fc".
@@ -70,13 +87,13 @@ static void block(const Reference *model, int layer, double *x, const Batch *bat
     layer_norm(model, module(model, layer, "ln_1"), normed, x, T);
     double *heads = reference_attention(model, layer, normed, batch, row);
     double *attended = reference_linear(model, layer, "attn.c_proj", heads, T, C, C);
-    for (int64_t i = 0; i < T * C; i++) x[i] += attended[i];
+    add_branch(x, attended, C, dropout_site(layer, SITE_ATTENTION_BRANCH), batch, row);
 
     layer_norm(model, module(model, layer, "ln_2"), normed, x, T);
     double *hidden = reference_linear(model, layer, "mlp.c_fc", normed, T, C, 4 * C);
     for (int64_t i = 0; i < 4 * C * T; i++) hidden[i] = gelu(hidden[i]);
     double *mlp = reference_linear(model, layer, "mlp.c_proj", hidden, T, 4 * C, C);
-    for (int64_t i = 0; i < T * C; i++) x[i] += mlp[i];
+    add_branch(x, mlp, C, dropout_site(layer, SITE_MLP_BRANCH), batch, row);
 
     free(normed), free(heads), free(attended), free(hidden), free(mlp);
 }
@@ -88,7 +105,9 @@ double reference_row(const Reference *model, double *logits, const Batch *batch,
     const double *wpe = model->config->position == POSITION_LEARNED ? module(model, -1, "wpe").weight : NULL;
     double *x = reference_zeros(T * C), *normed = reference_zeros(T * C), loss = 0;
     for (int64_t t = 0; t < T; t++)
-        for (int64_t c = 0; c < C; c++) x[t * C + c] = wte[inputs[t] * C + c] + (wpe ? wpe[t * C + c] : 0);
+        for (int64_t c = 0; c < C; c++)
+            x[t * C + c] = (wte[inputs[t] * C + c] + (wpe ? wpe[t * C + c] : 0)) *
+                           reference_dropout(batch, SITE_EMBEDDING, row, 0, t, c);
     for (int layer = 0; layer < model->config->layers; layer++) block(model, layer, x, batch, row);
     layer_norm(model, module(model, -1, "ln_f"), normed, x, T);
 

@@ -1,46 +1,78 @@
 #include "test/support/random_case.h"
 
+#include <stdarg.h>
 #include <string.h>
 
 #include "lib/random.h"
 #include "test/support/check.h"
 
-static const char *random_choice(const Field *field, uint64_t bits) {
+// Adds options to the case, unless the model refuses them along with those that it has.
+PRINTF_LIKE(2) static bool offer(RandomCase *drawn, const char *format, ...) {
+    RandomCase longer = *drawn;
+    size_t used = strlen(longer.options);
+    va_list list;
+    va_start(list, format);
+    size_t added = vsnprintf(longer.options + used, sizeof longer.options - used, format, list);
+    va_end(list);
+    MUST(used + added < sizeof longer.options ||
+         FAILURE(&setup_error, "too many options: %s", drawn->options));
+    if (!case_parse(&longer.test_case, longer.options, &setup_error)) return false;
+    *drawn = longer;
+    return true;
+}
+
+// The next of a stream's numbers, from 0 to count - 1.
+static int draw(uint64_t *stream, int count) {
+    *stream = random_bits(*stream, 0);
+    return (int)(*stream % count);
+}
+
+static const char *draw_choice(uint64_t *stream, const Field *field) {
     int count = 1;
     while (field->choice(count)) count++;
-    return field->choice((int)(bits % count));
+    return field->choice(draw(stream, count));
 }
 
-// Writes the options that one attempt draws.
-static void draw_options(FILE *out, uint64_t stream, int kind, int context, int head_size) {
-    int heads =
-        head_size > 40 ? 2 << (random_bits(stream, 0) % 8 == 0) : 2 * (1 + (int)(random_bits(stream, 0) % 3));
-    fprintf(out, " --heads %d --channels %d", heads, heads * head_size);
+// A kind may need its heads in groups, so the count rises until it is accepted.
+static void draw_heads(RandomCase *drawn, uint64_t *stream, int kind, int head_size) {
+    int heads = head_size > 40 ? 2 : 1 + draw(stream, 6);
+    while (!offer(drawn, " --heads %d --channels %d --position none --attention %s@0", heads,
+                  heads * head_size, attention_kind_name(kind)))
+        MUST(++heads <= 16);
+}
+
+static void draw_model_settings(RandomCase *drawn, uint64_t *stream) {
     for (const Field *field = variant_fields; field->help; field++) {
-        uint64_t bits = random_bits(stream, 10 + (field - variant_fields));
-        if (field->type == FIELD_CHOICE && field->choice(1))
-            fprintf(out, " --%s %s", field->name, random_choice(field, bits));
+        if (field->type == FIELD_CHOICE && !(field->flags & PER_LAYER))
+            offer(drawn, " --%s %s", field->name, draw_choice(stream, field));
         if (field->type == FIELD_SWITCH && strcmp(field->name, "document-mask") != 0)
-            fprintf(out, " --%s%s", bits % 2 ? "" : "no-", field->name);
+            offer(drawn, " --%s%s", draw(stream, 2) ? "" : "no-", field->name);
     }
-    fprintf(out, " --attention %s@0", attention_kind_name(kind));
-    if (random_bits(stream, 1) % 2) fprintf(out, " --rope-fraction 0.5");
-    if (random_bits(stream, 2) % 2)
-        fprintf(out, " --window %d@%d", 1 + (int)(random_bits(stream, 3) % context),
-                (int)(random_bits(stream, 4) % 2));
+    if (draw(stream, 4)) offer(drawn, " --rope-fraction 0.5");
+    if (draw(stream, 2)) offer(drawn, " --dropout 0.%d", 1 + draw(stream, 3));
+    offer(drawn, " --branches %d", 1 + draw(stream, 4));
 }
 
-// Settings that the model refuses are drawn again.
-RandomCase random_case(int seed, int kind, int context, int head_size, int batch) {
-    RandomCase drawn;
-    for (int attempt = 0; attempt < 1000; attempt++) {
-        FILE *out = fmemopen(drawn.options, sizeof drawn.options, "w");
-        MUST(out || OUT_OF_MEMORY(&setup_error));
-        fprintf(out, "--seed %d --context %d --batch %d%s", seed, context, batch,
-                seed % 2 ? " --document-mask" : "");
-        draw_options(out, random_bits(random_stream(seed, "test case"), attempt), kind, context, head_size);
-        fclose(out);
-        if (case_parse(&drawn.test_case, drawn.options, &setup_error)) return drawn;
+static void draw_layer_settings(RandomCase *drawn, uint64_t *stream, int layer) {
+    for (const Field *field = variant_fields; field->help; field++) {
+        bool is_given = layer == 0 && strcmp(field->name, "attention") == 0;
+        if (field->type == FIELD_CHOICE && field->flags & PER_LAYER && !is_given)
+            offer(drawn, " --%s %s@%d", field->name, draw_choice(stream, field), layer);
     }
-    fail_setup();
+    if (draw(stream, 3) == 0)
+        offer(drawn, " --window %d@%d", 1 + draw(stream, drawn->test_case.context), layer);
+}
+
+// A setting that the model refuses is left out. Drawing the whole case again instead would favour the few
+// positions that allow a key offset.
+RandomCase random_case(int seed, int kind, int context, int head_size, int batch) {
+    RandomCase drawn = {0};
+    uint64_t stream = random_stream(seed, "test case");
+    MUST(offer(&drawn, "--seed %d --context %d --batch %d%s", seed, context, batch,
+               seed % 2 ? " --document-mask" : ""));
+    draw_heads(&drawn, &stream, kind, head_size);
+    draw_model_settings(&drawn, &stream);
+    for (int layer = 0; layer < drawn.test_case.config.layers; layer++)
+        draw_layer_settings(&drawn, &stream, layer);
+    return drawn;
 }

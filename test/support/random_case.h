@@ -9,5 +9,6 @@ typedef struct {
 } RandomCase;
 
 // Two layers: the first of the given kind, and the second of any. Every variant setting is drawn from the
-// table of settings, so a new choice is covered without being listed. Odd seeds have a document mask.
+// table of settings, so a new choice is covered without being listed. About half of the cases have dropout,
+// and odd seeds a document mask.
 RandomCase random_case(int seed, int kind, int context, int head_size, int batch);

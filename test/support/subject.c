@@ -15,6 +15,7 @@ const Field case_fields[] = {
     {"batch", "rows", FIELD_INT, offsetof(Case, batch), .min = 1, .max = 4096},
     {"context", "tokens in a row", FIELD_INT, offsetof(Case, context), .min = 1, .max = 65536},
     {"recompute", "as in training", FIELD_INT, offsetof(Case, recompute), .max = 2},
+    {"dropout", "as in training", FIELD_REAL, offsetof(Case, dropout), .max = 0.999},
     {"seed", "of the weights and tokens", FIELD_INT64, offsetof(Case, seed), .max = 1e15},
     {"threads", "0 is one a core", FIELD_INT, offsetof(Case, machine.threads), .max = 1024},
     {"precision", "of the backend", FIELD_CHOICE, offsetof(Case, machine.precision),
@@ -96,12 +97,13 @@ static void give_random_tokens(Batch *batch, const ModelConfig *config, uint64_t
 }
 
 static void allocate(Subject *subject, const Case *test_case, BackendMaker maker) {
-    ModelUse use = {test_case->batch, test_case->context, true, test_case->recompute};
+    ModelUse use = {test_case->batch, test_case->context, true, test_case->recompute, test_case->dropout > 0};
     subject->on = maker(&test_case->machine, &setup_error);
     MUST(subject->on && subject->on->open(subject->on, &setup_error));
     MUST(model_create(&subject->model, &test_case->config, use, subject->on, &setup_error));
     MUST(model_allocate(&subject->model, &setup_error));
     MUST(batch_create(&subject->batch, use.rows, use.length, &setup_error));
+    subject->batch.dropout = batch_dropout(test_case->dropout, test_case->seed, 0, 0);
     subject->size = parameters_total(&subject->model.parameters);
     give_random_tokens(&subject->batch, &test_case->config, test_case->seed);
 }

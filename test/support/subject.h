@@ -7,6 +7,7 @@
 typedef struct {
     ModelConfig config;
     int batch, context, recompute;
+    double dropout;
     int64_t seed;
     BackendOptions machine;
 } Case;
@@ -33,6 +34,7 @@ typedef struct {
 
 // The model gets large random weights, under which no gradient is a tiny difference of large terms, and a
 // random batch with a document start about every twelfth token. Both depend only on the case's seed.
+// With --dropout, the batch has the mask of that seed's first step.
 void subject_create(Subject *subject, const Case *test_case, BackendMaker maker);
 // The same with the weights that training starts from.
 void subject_create_untrained(Subject *subject, const Case *test_case, BackendMaker maker);

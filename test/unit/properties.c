@@ -47,6 +47,7 @@ static double accumulation_error(Subject *subject) {
         Batch part = {
             (int)min64(2, whole->rows - row), whole->length, whole->inputs + first, whole->targets + first,
             whole->document_starts + first,   whole->dropout};
+        part.dropout.first_row = row;
         model_accumulate(&subject->model, &part, 1 / (float)batch_tokens(whole));
     }
     Totals unused;
