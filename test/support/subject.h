@@ -7,6 +7,7 @@
 typedef struct {
     ModelConfig config;
     int batch, context, recompute;
+    double dropout;
     int64_t seed;
     BackendOptions machine;
 } Case;
@@ -33,6 +34,7 @@ typedef struct {
 
 // The model gets large random weights, under which no gradient is a tiny difference of large terms, and a
 // random batch with a document start about every twelfth token. Both depend only on the case's seed.
+// With --dropout, the batch has the mask of that seed's first step.
 void subject_create(Subject *subject, const Case *test_case, BackendMaker maker);
 // The same with the weights that training starts from.
 void subject_create_untrained(Subject *subject, const Case *test_case, BackendMaker maker);
@@ -45,6 +47,13 @@ float *subject_weights(Subject *subject);
 float *subject_take_gradients(Subject *subject);
 // The gradient of the batch's mean loss. `loss` may be NULL.
 float *subject_gradients(Subject *subject, double *loss);
+
+// Some kinds make hard choices, and rounding can flip one that is nearly a tie. This margin is safe in fp32.
+#define SAFE_MARGIN 1e-5
+// How near the float64 reference comes to a tie on the batch; infinity if the model makes no choice.
+double subject_margin(Subject *subject);
+// Draws tokens of the batch again until the margin is safe. Subjects of one case get the same tokens.
+void subject_avoid_ties(Subject *subject);
 
 // One step of AdamW on the batch, at a constant rate; returns the loss before it.
 double subject_step(Subject *subject, int64_t step, double learning_rate);
