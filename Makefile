@@ -65,6 +65,9 @@ $(BIN)/train_gpt2cu: $(BUILD)/train_gpt2.o $(ON_GPU) $(LIBRARY)
 $(BIN)/test_gpt2cu: $(BUILD)/test/test_gpt2cu.o $(call objects,$(wildcard test/cuda/*.c)) $(ON_GPU) $(FOR_TESTS)
 	@$(CUDA_LINK)
 
+$(BUILD)/test_large_indices: $(BUILD)/test/test_large_indices.o $(ON_GPU) $(FOR_TESTS)
+	@$(CUDA_LINK)
+
 $(BUILD)/test_%: $(BUILD)/test/unit/%.o $(ON_CPU) $(FOR_TESTS)
 	@$(LINK)
 

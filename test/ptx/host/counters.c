@@ -26,7 +26,8 @@ static void write_table(FILE *out) {
 static void write_json(const char *path) {
     FILE *out = fopen(path, "a");
     if (!out) fault("cannot write the counters to %s", path);
-    fprintf(out, "{\"device\": \"%s\", \"kernels\": [", settings()->device.option);
+    fprintf(out, "{\"device\": \"%s\", \"host_waits\": %lu, \"kernels\": [", settings()->device.option,
+            host_waits);
     for (int i = 0; i < all.count; i++) {
         const Counters *c = all.items[i];
         fprintf(out,

@@ -31,6 +31,7 @@ const Settings *settings(void) {
     chosen = (Settings){
         .device = find_device(device ? device : "a100"),
         .reverse = getenv("PTX_REVERSE"),
+        .ends_only = getenv("PTX_ENDS_ONLY"),
         .refuse_epilogues = getenv("PTX_REFUSE_EPILOGUES"),
         .no_gpu = getenv("PTX_NO_GPU"),
         .no_driver = getenv("PTX_NO_DRIVER"),

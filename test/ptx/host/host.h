@@ -46,7 +46,7 @@ typedef struct {
 
 typedef struct {
     Device device;
-    bool reverse, refuse_epilogues, no_gpu, no_driver, old_driver, counter_table;
+    bool reverse, ends_only, refuse_epilogues, no_gpu, no_driver, old_driver, counter_table;
     const char *counter_json;
 } Settings;
 
@@ -81,6 +81,7 @@ struct CUstream_st;
 void enqueue(struct CUstream_st *handle, void (*work)(void *), void *argument);
 void finish_stream(struct CUstream_st *handle);
 void finish_all_streams(void);
+extern u64 host_waits;  // for a stream, an event or the device
 
 // ---- runtime.c ----
 

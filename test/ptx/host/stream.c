@@ -36,6 +36,7 @@ struct CUevent_st {
 
 static Stream default_stream;  // also heads the list of all streams
 static u64 last_ticket;
+u64 host_waits;
 
 static Stream *find_stream(Stream *handle) {
     if (!handle || handle == cudaStreamLegacy) return &default_stream;
@@ -97,6 +98,7 @@ void enqueue(Stream *handle, void (*work)(void *), void *argument) {
 
 void finish_stream(Stream *handle) {
     Stream *stream = find_stream(handle);
+    host_waits++;
     if (stream == &default_stream) push_implicit_waits(stream);
     run_to((Mark){stream, last_ticket});
 }
@@ -114,6 +116,7 @@ void finish_all_streams(void) {
 
 cudaError_t cudaDeviceSynchronize(void) {
     REQUIRE_DEVICE();
+    host_waits++;
     finish_all_streams();
     return cudaSuccess;
 }
@@ -181,6 +184,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+    host_waits++;
     run_to(live_event(event)->mark);
     return cudaSuccess;
 }

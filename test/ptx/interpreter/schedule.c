@@ -276,8 +276,9 @@ void run_launch(const Launch *launch) {
     order_block();
     for_each_shared_span(launch, open_shared);
     u64 blocks = (u64)launch->grid[0] * launch->grid[1] * launch->grid[2];
-    for (u64 i = 0; i < blocks; i++) {
-        unflatten(settings()->reverse ? blocks - 1 - i : i, launch->grid, block.index);
+    u64 first = settings()->ends_only && blocks > 1024 ? blocks - 8 : 0;
+    for (u64 i = first; i < blocks; i++) {
+        unflatten(settings()->reverse ? blocks - 1 - (i - first) : i, launch->grid, block.index);
         for_each_shared_span(launch, poison_shared);
         memset(local, NAN_BYTE, count * local_per_warp);
         run_block(warps, count);

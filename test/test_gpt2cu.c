@@ -1,0 +1,124 @@
+// Checks the CUDA backend against the CPU's, in one process. test_gpt2 holds the CPU's to the float64
+// reference.
+#include "lib/numbers.h"
+#include "test/cuda/checks.h"
+#include "test/support/check.h"
+#include "test/support/random_case.h"
+#include "test/support/suites.h"
+
+static const int tensor_core_sizes[] = {32, 64, 128};
+
+static bool gpu_has_bf16(void) {
+    Backend *on = cuda_backend_create(&(BackendOptions){0}, &setup_error);
+    MUST(on && on->open(on, &setup_error));
+    printf("on %s\n", on->device);
+    bool has_bf16 = on->precision == BF16;
+    on->destroy(on);
+    return has_bf16;
+}
+
+// Each round draws new settings for every kind. The contexts end within a tile, and the longer ones span
+// several.
+static void check_fp32(int round) {
+    static const int contexts[] = {67, 1, 135, 30}, head_sizes[] = {8, 6, 16, 12, 72};
+    for (int kind = 0; attention_kind(kind); kind++) {
+        int head_size = head_sizes[(round + kind) % COUNT_OF(head_sizes)],
+            context = contexts[(round + kind) % COUNT_OF(contexts)];
+        RandomCase drawn = random_case(100 * round + kind, kind, context, head_size, context > 64 ? 1 : 3);
+        drawn.test_case.recompute = (round + kind) % 3;
+        check_model(drawn.options, &drawn.test_case);
+    }
+}
+
+// Dropout is compiled into kernels of its own, so every size runs with it and without.
+static void check_bf16_kernels(int round) {
+    static const int contexts[] = {271, 129, 200, 63, 1, 330, 97};
+    for (int kind = 0, count = 0; attention_kind(kind); kind++) {
+        for (int i = 0; i < 2 * COUNT_OF(tensor_core_sizes); i++, count++) {
+            Mix mix = attention_kind(kind)->mix;
+            if (mix != MIX_SINGLE && mix != MIX_DIFFERENCE && mix != MIX_GATED && i > 0) continue;
+            int context = contexts[(round + count) % COUNT_OF(contexts)],
+                head_size = tensor_core_sizes[i / 2];
+            RandomCase drawn = random_case(1000 * round + count + count / 2, kind, context, head_size,
+                                           context < 150 ? 2 : 1);
+            drawn.test_case.dropout = i % 2 ? 0.2 : 0;
+            char name[640];
+            snprintf(name, sizeof name, "%s --dropout %g", drawn.options, drawn.test_case.dropout);
+            check_attention(name, &drawn.test_case);
+        }
+    }
+}
+
+static void check_bf16_models(int round) {
+    static const char *const extras[] = {
+        "--position learned --vocab 300",
+        "--qk-norm --rope-fraction 0.5 --key-offset stationary --recompute 2",
+        "--position xpos --document-mask --no-bias --dropout 0.1",
+        "--position alibi --softmax plus-one --recompute 1"};
+    for (int kind = 0; attention_kind(kind); kind++) {
+        char options[256];
+        snprintf(options, sizeof options,
+                 "--precision bf16 --attention %s --channels 128 --context 75 --batch 1 --seed %d %s",
+                 attention_kind_name(kind), round + 1, extras[(kind + round) % COUNT_OF(extras)]);
+        Case test_case = case_of("%s", options);
+        check_model(options, &test_case);
+        test_case.config.layers = 1;
+        if (round == 0) check_bits(options, &test_case);
+    }
+}
+
+// The tolerances for bf16 are wide, so this shows that they are not too wide to notice one key too many.
+static void check_wrong_mask_fails(const char *kind) {
+    const char *options = "--precision bf16 --layers 1 --channels 128 --context 150 --batch 1 --attention";
+    Case right = case_of("%s %s --window 70", options, kind),
+         wrong = case_of("%s %s --window 71", options, kind);
+    double kernel = attention_error(&wrong, &right, false), model = model_error(&wrong, &right, false);
+    check(kernel > BF16_KERNEL_TOLERANCE && model > BF16_MODEL_TOLERANCE,
+          "in %s, a window that is off by one fails for the kernels (%.1e) and the model (%.1e)", kind,
+          kernel, model);
+}
+
+// Sizes at which the other kernels take paths of their own.
+static void check_sizes(void) {
+    static const char *const cases[] = {
+        "--layers 1 --heads 3 --channels 15 --position learned --context 9 --batch 3",  // no row is whole
+                                                                                        // packs
+        "--layers 1 --heads 2 --channels 272 --attention diff --subln layer --context 5 --batch 1",  // a norm
+                                                                                                     // of two
+                                                                                                     // warps
+        "--layers 1 --heads 1 --channels 8 --vocab 2500 --context 3",  // several warps to a row of logits
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Case test_case = case_of("%s", cases[i]);
+        check_model(cases[i], &test_case);
+    }
+    Case chunked = case_of("--layers 1 --heads 1 --channels 8 --context 64 --batch 131 --position learned");
+    double error = model_error(&chunked, &chunked, false);
+    check(error <= FP32_TOLERANCE, "more rows than the classifier takes at once (worst %.1e)", error);
+}
+
+static void check_all(const TestOptions *test, bool has_bf16) {
+    int rounds = test->full ? 5 : 1;
+    for (int round = 0; round < rounds; round++) check_fp32(round);
+    check_sizes();
+    Case plain = case_of("--attention diff@1 --context 70");
+    check_bits("fp32", &plain);
+    if (test->full) check_hard_cases(&plain.machine, 4), check_longest_xpos(&plain.machine);
+    if (!has_bf16) return (void)printf("This GPU has no bf16, so only fp32 is checked.\n");
+    for (int round = 0; round < rounds; round++) check_bf16_kernels(round), check_bf16_models(round);
+    check_wrong_mask_fails("standard"), check_wrong_mask_fails("diff"), check_wrong_mask_fails("paired");
+}
+
+int main(int argc, char **argv) {
+    TestOptions test = test_options_parse(argc, argv, "Checks the CUDA backend against the CPU's.");
+    bool has_bf16 = gpu_has_bf16();
+    if (test.golden) {
+        check_golden(test.golden, &test.chosen.machine);
+    } else if (test.has_chosen) {
+        check_model("the options given", &test.chosen);
+        if (has_bf16) check_attention("the options given", &test.chosen);
+    } else {
+        check_all(&test, has_bf16);
+    }
+    return checks_finish();
+}

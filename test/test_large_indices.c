@@ -1,0 +1,105 @@
+// Runs the CUDA kernels on tensors of more than 2^31 elements. The last row of a huge batch must give the
+// bits that it gives alone. It is for the executor, which stores only the memory that is used and can leave
+// out most blocks:
+//
+//     test/ptx/run --memory 400G --ends-only build/test_large_indices
+#include <math.h>
+
+#include "lib/batch.h"
+#include "lib/numbers.h"
+#include "lib/random.h"
+#include "test/support/check.h"
+#include "test/support/subject.h"
+
+enum { CHANNELS = 1024, CONTEXT = 64, VOCAB = 2000, HUGE_BATCH = (1LL << 31) / CHANNELS / CONTEXT + 2 };
+enum { COMPARED = 32, MOST_RESULTS = 16 };
+
+// The end of the last token's row, from each tensor that an operation writes.
+typedef struct {
+    const char *names[MOST_RESULTS];
+    float ends[MOST_RESULTS][COMPARED];
+    int count;
+} Results;
+
+static void fill_last_row(Backend *on, Tensor tensor) {
+    int64_t count = CONTEXT * tensor.cols;
+    float *values = new_floats(count);
+    random_normals(values, count, tensor.cols, 0, 1);
+    on->write(on, tensor_view(tensor, tensor.rows * tensor.cols - count, 1, count), values);
+    free(values);
+}
+
+// `before_end` is how many columns lie after those wanted.
+static void keep(Results *results, Backend *on, const char *name, Tensor tensor, int64_t before_end) {
+    results->names[results->count] = name;
+    on->read(on, results->ends[results->count++],
+             tensor_view(tensor, tensor.rows * tensor.cols - before_end - COMPARED, 1, COMPARED));
+}
+
+static void run_attention(Results *results, Model *model) {
+    Backend *on = model->on;
+    AttentionLayer *layer = &model->blocks[0].attention;
+    Attention *problem = &layer->problem;
+    Tensor d_qkv = tensor_view(model->d_wide, 0, problem->qkv.rows, problem->qkv.cols);
+    fill_last_row(on, problem->qkv), fill_last_row(on, d_qkv);
+    on->prepare_forward(on, problem);
+    keep(results, on, "prepared keys", problem->qkv, CHANNELS);
+    on->prepare_backward(on, d_qkv, problem);
+    keep(results, on, "their gradient", d_qkv, CHANNELS);
+
+    fill_last_row(on, problem->qkv), fill_last_row(on, model->branch);
+    layer->kind->forward(on, layer);
+    keep(results, on, "attention", problem->out, 0);
+    layer->kind->backward(on, d_qkv, layer, model->branch);
+    keep(results, on, "dq", d_qkv, 2LL * CHANNELS), keep(results, on, "dk", d_qkv, CHANNELS),
+        keep(results, on, "dv", d_qkv, 0);
+}
+
+static void run_other_kernels(Results *results, Model *model) {
+    Backend *on = model->on;
+    Block *block = &model->blocks[0];
+    on->embed_forward(on, block->ln_1.sum, model->wte, NULL);
+    keep(results, on, "embedding", block->ln_1.sum, 0);
+    fill_last_row(on, block->ln_1.sum), fill_last_row(on, model->branch), fill_last_row(on, model->d_stream);
+    on->embed_backward(on, model->wte, NULL, model->d_stream);
+    keep(results, on, "its gradient", model->wte->grad, 0);
+    on->norm_forward(on, &block->ln_2, block->ln_1.sum, model->branch);
+    keep(results, on, "norm", block->ln_2.out, 0);
+    on->norm_backward(on, model->d_stream, (Tensor){0}, &block->ln_2, model->branch);
+    keep(results, on, "its gradient", model->d_stream, 0);
+    fill_last_row(on, block->gelu.before);
+    on->gelu_recompute(on, &block->gelu);
+    keep(results, on, "GELU", block->gelu.out, 0);
+}
+
+// Tokens repeat with the row, but the very last has an id of its own.
+static Results run(const char *options, int rows, bool attention) {
+    Case test_case = case_of("--layers 1 --heads 16 --channels %d --context %d --vocab %d --qk-norm %s",
+                             CHANNELS, CONTEXT, VOCAB, options);
+    test_case.batch = rows;
+    Subject subject;
+    subject_create(&subject, &test_case, cuda_backend_create);
+    int64_t N = batch_tokens(&subject.batch);
+    for (int64_t n = 0; n < N; n++)
+        subject.batch.inputs[n] = n == N - 1 ? VOCAB - 1 : (int32_t)(n % (VOCAB - 1));
+    subject.on->load_batch(subject.on, &subject.batch);
+    Results results = {0};
+    (attention ? run_attention : run_other_kernels)(&results, &subject.model);
+    subject_free(&subject);
+    return results;
+}
+
+static void compare(const char *options, bool attention) {
+    Results alone = run(options, 1, attention), last = run(options, HUGE_BATCH, attention);
+    for (int i = 0; i < alone.count; i++)
+        check(norm_of(alone.ends[i], COMPARED) > 0 && same_bits(alone.ends[i], last.ends[i], COMPARED),
+              "past 2^31 elements with %s: %s", options, alone.names[i]);
+}
+
+int main(void) {
+    compare("--precision bf16", false);
+    compare("--precision bf16", true);
+    compare("--precision bf16 --attention diff", true);
+    compare("--precision fp32 --attention paired", true);
+    return checks_finish();
+}
