@@ -3,17 +3,19 @@
 
 // ---- Forward ----------------------------------------------------------------------------------------------
 
-// In place, for a tile of keys: the first map's exponentials become W.
+// In place, for a tile of keys: the first map's exponentials become W. Subtracting before dividing lets equal
+// maps cancel exactly, which matters because subln would magnify what rounding left.
 static void combine_maps(Head *head, const Normaliser normalisers[2], Range tile) {
     float *weights = head->scores[0];
     const float *second = head->maps == 2 ? head->scores[1] : NULL;
     const int64_t block = head->block;
     for (int i = 0; i < head->queries; i += LANES) {
-        Vec factor1 = vec_set(1) / vec_load(normalisers[0].sums + i);
-        Vec factor2 = -vec_load(head->lambdas + i) / vec_load(normalisers[head->maps - 1].sums + i);
+        Vec sum = vec_load(normalisers[0].sums + i), inverse_sum = vec_set(1) / sum, factor = vec_set(0);
+        if (second) factor = -vec_load(head->lambdas + i) * sum / vec_load(normalisers[1].sums + i);
         for (int64_t at = tile.begin * block + i; at < tile.end * block; at += block) {
-            Vec weight = factor1 * vec_load(weights + at);
-            vec_store(weights + at, second ? vec_fma(factor2, vec_load(second + at), weight) : weight);
+            Vec weight = vec_load(weights + at);
+            if (second) weight = vec_fma(factor, vec_load(second + at), weight);
+            vec_store(weights + at, inverse_sum * weight);
         }
     }
 }
