@@ -37,7 +37,7 @@ for source in test/unit/*.c; do
     name=$(basename "$source" .c)
     suite "$name" "build/test_$name"
 done
-for name in cli mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
+for name in cli variants mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
 suite executor test/ptx/test.sh
 
 if $full; then

@@ -1,15 +1,16 @@
 // Checks every hand-written gradient against finite differences of the float64 reference.
 #include "lib/numbers.h"
 #include "test/support/check.h"
+#include "test/support/random_case.h"
 #include "test/support/suites.h"
 
 // Every kind in the registry is checked with each of these.
 static const char *const for_every_kind[] = {
-    "--position learned",
-    "--position rope --no-bias --dropout 0.2",
-    "--rope-fraction 0.5 --qk-norm --attention-scale 0.3 --window 5@0 --document-mask --recompute 2",
+    "--position learned --dropout 0.2 --channels 16",
+    "--rope-fraction 0.5 --qk-norm --attention-scale 0.3 --window 5@0 --document-mask --recompute 2 "
+    "--channels 16",
     // Several blocks of queries and tiles of keys, and a head size that is no multiple of a vector.
-    "--layers 1 --channels 24 --batch 1 --context 83 --rope-base 100",
+    "--layers 1 --channels 24 --batch 1 --context 83 --rope-base 100 --no-bias",
 };
 
 static const char *const particular[] = {
@@ -20,12 +21,35 @@ static const char *const particular[] = {
     "--attention paired --paired-stagger none",
     "--layers 3 --channels 16 --attention diff@0 --attention paired@2 --window 3@1",
     "--attention diff --context 1 --batch 3",
+    "--attention diff-step --lambda-init -0.5 --channels 16",
+    "--attention routed --branches 16 --layers 1 --heads 1 --channels 8",
+    // Six heads take two series of slopes.
+    "--position alibi --heads 6 --channels 12",
+    // A quarter of 12 dimensions cuts a rotated pair in two.
+    "--position xpos --rope-fraction 0.5 --key-offset quarters --heads 1 --channels 12 --document-mask",
+    "--rope-fraction 0 --key-offset stationary --channels 16",
 };
 
 static void check_case(const char *options, const TestOptions *test) {
     Case test_case = case_of("%s", options);
     test_case.machine = test->chosen.machine;
     check_against_reference(options, &test_case, test->probes);
+}
+
+// One random direction already covers every element of a tensor. The long lists take a few, to stay quick.
+static int few_probes(const TestOptions *test) {
+    return test->full ? test->probes : (int)min64(4, test->probes);
+}
+
+// Seeded combinations of every setting, mixed across two layers.
+static void check_random_cases(int kind, int count, const TestOptions *test) {
+    static const int contexts[] = {9, 35, 17};
+    for (int i = 0; i < count; i++) {
+        RandomCase drawn =
+            random_case(100 * kind + i, kind, contexts[i % COUNT_OF(contexts)], 4, i % 3 ? 1 : 2);
+        drawn.test_case.machine = test->chosen.machine;
+        check_against_reference(drawn.options, &drawn.test_case, few_probes(test));
+    }
 }
 
 static void check_all(const TestOptions *test) {
@@ -36,6 +60,7 @@ static void check_all(const TestOptions *test) {
                      for_every_kind[i]);
             check_case(options, test);
         }
+        check_random_cases(kind, test->full ? 24 : 4, test);
         if (!test->full) continue;
         snprintf(options, sizeof options, "--attention %s --channels 16 --context 7 --qk-norm",
                  attention_kind_name(kind));
@@ -45,6 +70,8 @@ static void check_all(const TestOptions *test) {
         check_case(options, test);
     }
     for (int i = 0; i < COUNT_OF(particular); i++) check_case(particular[i], test);
+    check_hard_cases(&test->chosen.machine, few_probes(test));
+    check_longest_xpos(&test->chosen.machine);
 }
 
 int main(int argc, char **argv) {

@@ -38,6 +38,13 @@ typedef struct {
     int64_t i, head, first;
 } Query;
 
+// Goes through every slot of the first head, then of the second, and so on.
+static Query next_query(const Row *row, Query query) {
+    int64_t i = query.i + 1, window = row->config->window[row->layer];
+    if (i == row->split * row->batch->length) return (Query){.head = query.head + 1};
+    return (Query){i, query.head, window && i > window ? i - window : 0};
+}
+
 static double inner(const double *a, const double *b, int64_t size) {
     double sum = 0;
     for (int64_t i = 0; i < size; i++) sum += a[i] * b[i];
@@ -177,14 +184,20 @@ static double step_of_difference(const Row *row, Query query, double lambda, int
 
 // ---- The kinds
 
-static void attend_standard(const Row *row, Query query) {
-    log_map(row, query, row->map, query.head, query.head);
-    for (int64_t j = query.first; j <= query.i; j++) add_value(row, query, exp(row->map[j]), j, query.head);
+static void attend_standard(const Row *row) {
+    for (Query query = {0}; query.head < row->out.heads; query = next_query(row, query)) {
+        log_map(row, query, row->map, query.head, query.head);
+        for (int64_t j = query.first; j <= query.i; j++)
+            add_value(row, query, exp(row->map[j]), j, query.head);
+    }
+}
+
+static const double *tensor_of(const Row *row, const char *name) {
+    return reference_tensor(row->model, row->layer, name);
 }
 
 static double exp_inner(const Row *row, const char *a, const char *b) {
-    return exp(inner(reference_tensor(row->model, row->layer, a), reference_tensor(row->model, row->layer, b),
-                     row->k.d));
+    return exp(inner(tensor_of(row, a), tensor_of(row, b), row->k.d));
 }
 
 // A differential head's weight on a visible key, from the logs of its two maps.
@@ -204,71 +217,80 @@ static double stepped(const Row *row, Query query, double lambda, int64_t j) {
     return exp(row->map[j]) - lambda * step;
 }
 
-static void attend_differential(const Row *row, Query query, Weigh *weigh) {
+static void attend_differential(const Row *row, Weigh *weigh) {
     const ModelConfig *config = row->config;
     double lambda_init =
         isnan(config->lambda_init) ? 0.8 - 0.6 * exp(-0.3 * row->layer) : config->lambda_init;
     double lambda = exp_inner(row, "attn.lambda_q1", "attn.lambda_k1") -
                     exp_inner(row, "attn.lambda_q2", "attn.lambda_k2") + lambda_init;
-    log_map(row, query, row->map, 2 * query.head, 2 * query.head);
-    log_map(row, query, row->second, 2 * query.head + 1, 2 * query.head + 1);
-    for (int64_t j = query.first; j <= query.i; j++)
-        if (sees(row, query, j)) add_value(row, query, weigh(row, query, lambda, j), j, 2 * query.head);
+    const double *gain = tensor_of(row, "attn.subln.weight"), *bias = tensor_of(row, "attn.subln.bias");
+    for (Query query = {0}; query.head < row->out.heads; query = next_query(row, query)) {
+        log_map(row, query, row->map, 2 * query.head, 2 * query.head);
+        log_map(row, query, row->second, 2 * query.head + 1, 2 * query.head + 1);
+        for (int64_t j = query.first; j <= query.i; j++)
+            if (sees(row, query, j)) add_value(row, query, weigh(row, query, lambda, j), j, 2 * query.head);
 
-    double *out = head_at(row->out, query.i, query.head);
-    if (config->subln != SUBLN_NONE)
-        reference_norm(out, row->out.d, config->subln == SUBLN_LAYER, 1e-5,
-                       reference_tensor(row->model, row->layer, "attn.subln.weight"),
-                       reference_tensor(row->model, row->layer, "attn.subln.bias"));
-    for (int64_t c = 0; c < row->out.d; c++) out[c] *= 1 - lambda_init;
+        double *out = head_at(row->out, query.i, query.head);
+        if (config->subln != SUBLN_NONE)
+            reference_norm(out, row->out.d, config->subln == SUBLN_LAYER, 1e-5, gain, bias);
+        for (int64_t c = 0; c < row->out.d; c++) out[c] *= 1 - lambda_init;
+    }
 }
 
-static void attend_diff(const Row *row, Query query) { attend_differential(row, query, difference); }
-static void attend_diff_relu(const Row *row, Query query) { attend_differential(row, query, rectified); }
-static void attend_diff_step(const Row *row, Query query) { attend_differential(row, query, stepped); }
+static void attend_diff(const Row *row) { attend_differential(row, difference); }
+static void attend_diff_relu(const Row *row) { attend_differential(row, rectified); }
+static void attend_diff_step(const Row *row) { attend_differential(row, stepped); }
 
-static void attend_diff2(const Row *row, Query query) {
+static void attend_diff2(const Row *row) {
     int64_t C = row->config->channels, H = row->config->heads;
-    const double *projection = reference_tensor(row->model, row->layer, "attn.lambda_proj.weight");
-    double logit = 0;
-    for (int64_t c = 0; c < C; c++) logit += row->in[query.i * C + c] * projection[c * H + query.head];
-    double gate = 1 / (1 + exp(-logit));
-    log_map(row, query, row->map, 2 * query.head, query.head);
-    log_map(row, query, row->second, 2 * query.head + 1, query.head);
-    for (int64_t j = query.first; j <= query.i; j++)
-        add_value(row, query, difference(row, query, gate, j), j, query.head);
+    const double *projection = tensor_of(row, "attn.lambda_proj.weight");
+    for (Query query = {0}; query.head < row->out.heads; query = next_query(row, query)) {
+        double logit = 0;
+        for (int64_t c = 0; c < C; c++) logit += row->in[query.i * C + c] * projection[c * H + query.head];
+        double gate = 1 / (1 + exp(-logit));
+        log_map(row, query, row->map, 2 * query.head, query.head);
+        log_map(row, query, row->second, 2 * query.head + 1, query.head);
+        for (int64_t j = query.first; j <= query.i; j++)
+            add_value(row, query, difference(row, query, gate, j), j, query.head);
+    }
 }
 
-static double branch_score(const Row *row, Query query, int64_t branch, int64_t j) {
-    return score(row, query, branch * row->k.heads + query.head, j, query.head);
-}
-
-static int best_branch(const Row *row, Query query, int64_t j) {
+// The best of one pair's scores (branches); the lowest on a tie.
+static int best_branch(const Row *row, Query query, const double *scores, int64_t j) {
     int best = 0;
     for (int b = 1; b < row->config->branches; b++)
-        if (branch_score(row, query, b, j) > branch_score(row, query, best, j)) best = b;
-    double top = branch_score(row, query, best, j);
+        if (scores[b] > scores[best]) best = b;
     for (int b = 0; b < row->config->branches && sees(row, query, j); b++)
-        if (b != best) note_margin(row, query, top - branch_score(row, query, b, j), fabs(top));
-    return best;
+        if (b != best) note_margin(row, query, scores[best] - scores[b], fabs(scores[best]));
+    return (int)held(row, best);
 }
 
-static void attend_routed(const Row *row, Query query) {
-    double *best = row->second;
-    for (int64_t j = query.first; j <= query.i; j++) {
-        best[j] = held(row, best_branch(row, query, j));
-        row->map[j] = branch_score(row, query, (int)best[j], j);
-    }
-    log_softmax(row, query, row->map);
-    for (int64_t j = query.first; j <= query.i; j++) {
-        double top = branch_score(row, query, (int)best[j], j), sum = 0;
-        for (int b = 0; b < row->config->branches; b++) sum += exp(branch_score(row, query, b, j) - top);
-        for (int b = 0; b < row->config->branches; b++) {
-            double route =
-                straight_through(row, b == best[j], exp(branch_score(row, query, b, j) - top) / sum);
-            add_value(row, query, exp(row->map[j]) * route, j, b * row->k.heads + query.head);
+// Fills routes (branches) with R for key j, and returns the best score.
+static double route(const Row *row, Query query, double *routes, int64_t j) {
+    int branches = row->config->branches;
+    for (int b = 0; b < branches; b++)
+        routes[b] = score(row, query, b * row->k.heads + query.head, j, query.head);
+    int best = best_branch(row, query, routes, j);
+    double top = routes[best], sum = 0;
+    for (int b = 0; b < branches; b++) sum += routes[b] = exp(routes[b] - top);
+    for (int b = 0; b < branches; b++) routes[b] = straight_through(row, b == best, routes[b] / sum);
+    return top;
+}
+
+static void attend_routed(const Row *row) {
+    int64_t branches = row->config->branches;
+    double *routes = reference_zeros(row->split * row->batch->length * branches);
+    for (Query query = {0}; query.head < row->out.heads; query = next_query(row, query)) {
+        for (int64_t j = query.first; j <= query.i; j++)
+            row->map[j] = route(row, query, routes + j * branches, j);
+        log_softmax(row, query, row->map);
+        for (int64_t j = query.first; j <= query.i; j++) {
+            double weight = exp(row->map[j]);
+            for (int64_t b = 0; b < branches; b++)
+                add_value(row, query, weight * routes[j * branches + b], j, b * row->k.heads + query.head);
         }
     }
+    free(routes);
 }
 
 enum { BRANCHES = -1 };
@@ -278,7 +300,7 @@ static const struct Formula {
     int queries, values;  // the widths of q and v, in units of C
     int split;            // slots a token
     int joined;           // heads of d in one output head
-    void (*attend)(const Row *row, Query query);
+    void (*attend)(const Row *row);
 } formulas[] = {
     {"standard", 1, 1, 1, 1, attend_standard},
     {"diff", 1, 1, 1, 2, attend_diff},
@@ -321,7 +343,7 @@ double *reference_attention(const Reference *model, int layer, const double *in,
                             int number) {
     const ModelConfig *config = model->config;
     const struct Formula *formula = formula_of(attention_kind_name(config->attention[layer]));
-    int64_t T = batch->length, slots = formula->split * T, window = config->window[layer];
+    int64_t T = batch->length, slots = formula->split * T;
     Row row = {model,
                config,
                layer,
@@ -343,9 +365,7 @@ double *reference_attention(const Reference *model, int layer, const double *in,
     row.q.heads /= row.split, row.k.heads /= row.split, row.v.heads /= row.split;
     row.out = (Heads){reference_zeros(T * config->channels), row.k.heads / formula->joined,
                       row.k.d * formula->joined};
-    for (int64_t head = 0; head < row.out.heads; head++)
-        for (int64_t i = 0; i < slots; i++)
-            formula->attend(&row, (Query){i, head, window && i > window ? i - window : 0});
+    formula->attend(&row);
     free(row.q.values), free(row.k.values), free(row.v.values), free(row.documents), free(row.map),
         free(row.second);
     return row.out.values;

@@ -78,7 +78,8 @@ double *reference_linear(const Reference *model, int layer, const char *name, co
     return out;
 }
 
-static double gelu(double x) { return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))); }
+// x (1 + tanh(u)) / 2, through exp, which is much quicker than tanh.
+static double gelu(double x) { return x / (1 + exp(-2 * sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))); }
 
 static void block(const Reference *model, int layer, double *x, const Batch *batch, int row) {
     int64_t C = model->config->channels, T = batch->length;

@@ -12,10 +12,10 @@ cd "$scratch" || exit 1
 caught() {
     local file=$1 script=$2 tensor=$3 status=0
     shift 3
-    "$root/test_gpt2" "$@" >/dev/null || { echo "the case fails without the mistake" && return 1; }
+    "$root/test_gpt2" --probes 4 "$@" >/dev/null || { echo "the case fails without the mistake" && return 1; }
     sed "$script" "$root/$file" >"$file"
     ! cmp -s "$root/$file" "$file" || { echo "the line to break is not in $file" && return 1; }
-    make -s test_gpt2 && { ./test_gpt2 "$@" >report || status=$?; }
+    make -s -j"$cores" test_gpt2 && { ./test_gpt2 --probes 4 "$@" >report || status=$?; }
     cp "$root/$file" "$file"
     cat report
     [ "$status" = 1 ] && grep -q "$tensor .*WRONG" report
@@ -24,10 +24,18 @@ caught() {
 check "the gradient check catches a dropped lambda term" \
     caught lib/cpu/diff.c '/exp_of_dot_backward(difference->q2/d' h.0.attn.lambda_q2 --attention diff
 check "the gradient check catches lambda dropped from the second map's gradient" \
-    caught lib/cpu/attention.c 's/minus_lambda = vec_set(.*)/minus_lambda = vec_set(-1)/' h.1.attn.c_attn.weight --attention diff
+    caught lib/cpu/mix_linear.c 's/minus_lambda = -vec_load(.*)/minus_lambda = vec_set(-1)/' h.1.attn.c_attn.weight --attention diff
 check "the gradient check catches a wrong rotary sign in the backward pass" \
     caught lib/cpu/rope.c '/rotate(d_head/s/-1)/1)/' h.1.attn.c_attn.weight --position rope
 check "the gradient check catches a wrong rotary sign in both passes" \
-    caught lib/attention/attention.c 's/(float)sin(/-&/' logits --position rope
+    caught lib/attention/attention.c 's/length \* sin(/-&/' logits --position rope
+check "the gradient check catches a step that passes no gradient to the first map" \
+    caught lib/cpu/mix_hard.c 's/stepped ? 1 - lambda : 1/1/' h.1.attn.c_attn.weight --attention diff-step
+check "the gradient check catches a step that compares weights which have rounded to 0" \
+    caught lib/cpu/mix_hard.c 's/log_second + scales.log_lambda, log_first/scales.lambda * pair.second, pair.first/' logits \
+    --attention diff-step --qk-norm --attention-scale 20 --layers 1 --channels 16
+check "the gradient check catches a route that passes no gradient" \
+    caught lib/cpu/mix_routed.c 's/through_route = exps/through_route = vec_set(0) * exps/' h.1.attn.c_attn.weight --attention routed
+# A header comes last, since everything that includes it is built again.
 check "the gradient check catches a window that is off by one" \
     caught lib/attention/slots.h 's/? slot - attention->window :/? slot - attention->window + 1 :/' logits --window 4

@@ -36,8 +36,8 @@ static const char *draw_choice(uint64_t *stream, const Field *field) {
 // A kind may need its heads in groups, so the count rises until it is accepted.
 static void draw_heads(RandomCase *drawn, uint64_t *stream, int kind, int head_size) {
     int heads = head_size > 40 ? 2 : 1 + draw(stream, 6);
-    while (!offer(drawn, " --heads %d --channels %d --position none --attention %s@0", heads,
-                  heads * head_size, attention_kind_name(kind)))
+    while (!offer(drawn, " --heads %d --channels %d --attention %s@0", heads, heads * head_size,
+                  attention_kind_name(kind)))
         MUST(++heads <= 16);
 }
 

@@ -12,6 +12,12 @@ void check_against_reference(const char *name, const Case *test_case, int probes
 // The same for a subject as it stands: its tokens are not drawn again near a tie.
 void check_subject_against_reference(const char *name, Subject *subject, int probes);
 
+// For every kind: scores near 80 and -80, rows that see one token, equal maps with lambda 1, and plus-one
+// with very negative scores and with ALiBi.
+void check_hard_cases(const BackendOptions *machine, int probes);
+// A row of 32,768 tokens.
+void check_longest_xpos(const BackendOptions *machine);
+
 // Stored cases with their right answers: a folder of them, or one.
 void check_golden(const char *folder, const BackendOptions *machine);
 

@@ -59,23 +59,38 @@ static double accumulation_error(Subject *subject) {
     return error;
 }
 
-// Whether two steps under each case give the same losses and weights, to the bit.
-static bool train_alike(const Case *a, const Case *b) {
-    Subject first, second;
-    subject_create(&first, a, cpu_backend_create);
-    subject_create(&second, b, cpu_backend_create);
-    bool ok = true;
-    for (int step = 0; step < 2; step++)
-        ok &= subject_step(&first, step, 1e-3) == subject_step(&second, step, 1e-3);
-    float *first_weights = subject_weights(&first), *second_weights = subject_weights(&second);
-    ok &= same_bits(first_weights, second_weights, first.size);
-    free(first_weights), free(second_weights), subject_free(&first), subject_free(&second);
+// What two steps lead to.
+typedef struct {
+    double losses[2];
+    float *weights;
+} Outcome;
+
+static Outcome train(Subject *subject) {
+    Outcome outcome;
+    for (int step = 0; step < 2; step++) outcome.losses[step] = subject_step(subject, step, 1e-3);
+    outcome.weights = subject_weights(subject);
+    return outcome;
+}
+
+// Whether the case trains to this outcome, to the bit.
+static bool trains_to(const Outcome *expected, const Case *test_case) {
+    Subject subject;
+    subject_create(&subject, test_case, cpu_backend_create);
+    Outcome got = train(&subject);
+    bool ok = got.losses[0] == expected->losses[0] && got.losses[1] == expected->losses[1] &&
+              same_bits(got.weights, expected->weights, subject.size);
+    free(got.weights), subject_free(&subject);
     return ok;
 }
 
 static void check_case(const Case *test_case, const char *name) {
+    Case one = *test_case, many = *test_case, recomputing = *test_case;
+    one.machine.threads = 1;
+    many.machine.threads = 2 + (int)(test_case->seed % 6);
+    recomputing.recompute = 1 + (int)(test_case->seed % 2);
+
     Subject subject;
-    subject_create(&subject, test_case, cpu_backend_create);
+    subject_create(&subject, &one, cpu_backend_create);
     int changed = (int)(random_bits(test_case->seed, 0) % test_case->context);
     check(only_reachable_logits_move(&subject, changed, is_not_earlier), "a token moves no earlier logit: %s",
           name);
@@ -84,26 +99,25 @@ static void check_case(const Case *test_case, const char *name) {
               "a token moves no other document: %s", name);
     double error = accumulation_error(&subject);
     check(error <= 1e-5, "micro-batches add up to the whole batch (%.1e): %s", error, name);
-    subject_free(&subject);
 
-    Case one = *test_case, many = *test_case, recomputing = *test_case;
-    one.machine.threads = 1;
-    many.machine.threads = 2 + (int)(test_case->seed % 6);
-    recomputing.recompute = 1 + (int)(test_case->seed % 2);
-    check(train_alike(&one, &many), "1 and %d threads give the same bits: %s", many.machine.threads, name);
-    check(train_alike(&one, &recomputing), "--recompute %d gives the same bits: %s", recomputing.recompute,
+    Outcome outcome = train(&subject);
+    subject_free(&subject);
+    check(trains_to(&outcome, &many), "1 and %d threads give the same bits: %s", many.machine.threads, name);
+    check(trains_to(&outcome, &recomputing), "--recompute %d gives the same bits: %s", recomputing.recompute,
           name);
+    free(outcome.weights);
 }
 
-// An argument gives the number of cases for each kind.
+// An argument gives the number of cases for each kind. The shapes run on from one kind to the next, and a
+// case's second layer is of any kind.
 int main(int argc, char **argv) {
     static const int contexts[] = {1, 63, 65, 150, 2, 33, 290},
                      head_sizes[] = {8, 128, 32, 20, 64, 12, 16, 40};
-    int count = argc > 1 ? (int)strtol(argv[1], NULL, 10) : COUNT_OF(head_sizes);
+    int count = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 5;
     for (int kind = 0; attention_kind(kind); kind++) {
-        for (int i = 0; i < count; i++) {
-            RandomCase drawn = random_case(1000 * kind + i, kind, contexts[i % COUNT_OF(contexts)],
-                                           head_sizes[(i + kind) % COUNT_OF(head_sizes)], i % 2 ? 3 : 5);
+        for (int i = 0, shape = kind * count; i < count; i++, shape++) {
+            RandomCase drawn = random_case(1000 * kind + i, kind, contexts[shape % COUNT_OF(contexts)],
+                                           head_sizes[shape % COUNT_OF(head_sizes)], i % 2 ? 3 : 5);
             check_case(&drawn.test_case, drawn.options);
         }
     }

@@ -107,6 +107,27 @@ static double planned_bytes(const char *kind, int context, int recompute) {
     return bytes;
 }
 
+// What attention adds to a token's FLOPs, beyond the weights' own.
+static double attention_flops(const char *kind) {
+    Case test_case = case_of("--attention %s --branches 3 --layers 1 --channels 32 --context 100", kind);
+    Model model;
+    MUST(model_create(&model, &test_case.config, (ModelUse){.rows = 1, .length = 100}, NULL, &setup_error));
+    double flops = model_flops_per_token(&model) - 6.0 * (double)parameters_total(&model.parameters);
+    model_free(&model);
+    return flops;
+}
+
+static void check_flops(void) {
+    static const struct {
+        const char *kind;
+        double ratio;  // to llm.c's 6 * C * T
+    } costs[] = {{"standard", 1}, {"diff", 1},      {"paired", 2},    {"diff-paired", 2},
+                 {"diff2", 1.5},  {"diff-relu", 1}, {"diff-step", 1}, {"routed", 3}};
+    for (int i = 0; i < COUNT_OF(costs); i++)
+        check(attention_flops(costs[i].kind) == costs[i].ratio * 6 * 32 * 100,
+              "%s counts %g times standard attention's FLOPs", costs[i].kind, costs[i].ratio);
+}
+
 static void check_memory_plan(void) {
     for (int i = 0; attention_kind(i); i++) {
         const char *kind = attention_kind_name(i);
@@ -152,6 +173,7 @@ int main(void) {
     check_starting_weights();
     check_order_of_windows();
     check_memory_plan();
+    check_flops();
     check_sampler();
     return checks_finish();
 }
