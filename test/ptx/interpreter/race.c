@@ -60,7 +60,8 @@ void open_shared(Span span) { set_writes(span.offset, span.bytes, 0); }
 static void restart_clock(void) {
     if (!now) close_shared((Span){0, SHARED_SPACE_BYTES});
     for (u32 offset = 0; now && offset < SHARED_SPACE_BYTES; offset++)
-        if (writes[offset] < IN_FLIGHT) set_writes(offset, 1, 0), reads[offset] = 0;
+        if (writes[offset] < IN_FLIGHT) set_writes(offset, 1, 0);
+    memset(reads, 0, sizeof reads);
     memset(last_warp_sync, 0, sizeof last_warp_sync);
     memset(last_lane_sync, 0, sizeof last_lane_sync);
     now = last_barrier = TICK, logged = 0;

@@ -174,6 +174,30 @@ KERNEL(race_late_in_a_long_kernel, 32, 0, "race between lanes") {
     out[THREAD] = sum;
 }
 
+__global__ void many_barriers(int count) {
+    for (int i = 0; i < count; i++) __syncthreads();
+}
+
+__global__ void read_then_write(float *out) {
+    __shared__ volatile float shared[32];
+    shared[THREAD] = THREAD;
+    __syncwarp();
+    float other = shared[THREAD ^ 1];
+    __syncwarp();
+    shared[THREAD] = other;
+    out[THREAD] = other;
+}
+
+// The clock starts again in a kernel that has no shared memory, and must forget the other kernel's reads too.
+TEST(faults, no_race_with_an_earlier_launch) {
+    float *out = device_array<float>(32);
+    for (int round = 0; round < 3; round++) {
+        many_barriers<<<1, 32>>>(300000);
+        read_then_write<<<1, 32>>>(out);
+    }
+    CHECK(to_host(out, 32)[4] == 5);
+}
+
 // ---- cp.async ----
 
 __device__ void copy_async(float *to, const float *from, int source_bytes = 4) {
