@@ -74,6 +74,9 @@ $(BUILD)/test_%: $(BUILD)/test/unit/%.o $(ON_CPU) $(FOR_TESTS)
 $(BUILD)/bench_step: $(BUILD)/dev/bench_step.o $(BUILD)/model_for_tests.o $(ON_CPU) $(LIBRARY)
 	@$(LINK)
 
+$(BUILD)/bench_step_cu: $(BUILD)/dev/bench_step.o $(BUILD)/model_for_tests.o $(ON_GPU) $(LIBRARY)
+	@$(CUDA_LINK)
+
 $(BUILD)/%.o: %.c $(BUILD)/flags
 	@echo "cc $<"
 	@mkdir -p $(@D)
@@ -131,6 +134,10 @@ test-full:
 
 bench: $(BUILD)/bench_step $(BIN)/train_gpt2
 	@"$$(dev/python-with torch)" dev/bench.py --stepper $< --trainer $(BIN)/train_gpt2 $(ARGS)
+
+gpu-check:
+	@$(MAKE) -s -j"$$(getconf _NPROCESSORS_ONLN)" cpu cuda $(BUILD)/bench_step_cu $(BUILD)/own_text.txt
+	@dev/gpu-check $(ARGS)
 
 lint:
 	@dev/lint

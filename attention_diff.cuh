@@ -88,6 +88,8 @@ __global__ void __launch_bounds__(DiffForward<Shape>::Cut::THREADS)
 
     auto &out = softmax.out;
     auto &second = shared.handed_over[sweep.group];
+    // A2 V is kept without dropout's scale. For a row that sees one key it is then that key's value exactly,
+    // and so is delta2; subln can magnify such a row's gradient a hundred times, and any rounding with it.
     if (map == 1) {
         EACH_CELL(i, j, ROWS, WIDTH) second[i][j][lane_number()] = out[i][j];
         store(head.outputs(p.second), sweep.mine, out, sweep.own_part(shared.staging));
@@ -96,6 +98,7 @@ __global__ void __launch_bounds__(DiffForward<Shape>::Cut::THREADS)
     if (map == 1) return;
     const auto w = sweep.read(head.line(p.weights));
     EACH_CELL(i, j, ROWS, WIDTH) out[i][j] -= w[i] * second[i][j][lane_number()];
+    out *= sweep.dropout_scale();
     store(head.outputs(p.out), sweep.mine, out, sweep.own_part(shared.staging));
     if constexpr (!Shape::GATED) {
         apply_subln(out, p.subln);
@@ -135,6 +138,7 @@ __global__ void __launch_bounds__(DiffQueries<Shape>::Cut::THREADS)
     PerRow<ROWS> log_sum[2], d_w,
         delta[] = {row_dots<ROWS, WIDTH>(d_outputs, head.outputs(p.out), sweep.mine),
                    row_dots<ROWS, WIDTH>(d_outputs, head.outputs(p.second), sweep.mine)};
+    EACH_ROW(i, ROWS) delta[1][i] *= sweep.dropout_scale();
     EACH_ROW(i, ROWS) delta[0][i] += w[i] * delta[1][i], d_w[i] = -delta[1][i];
     EACH_MAP(map) sweep.write(head.line(p.deltas, map), delta[map]);
     sweep.write(head.line(p.d_weights), d_w);
@@ -147,7 +151,7 @@ __global__ void __launch_bounds__(DiffQueries<Shape>::Cut::THREADS)
     Sums<ROWS, D> d_q[2];
     sweep.run(fetch, [&](int stage, int first) {
         auto &other = shared.stages[stage];
-        const auto kept = sweep.dropout(first);
+        const auto kept = sweep.dropout(first, sweep.dropout_scale());
         Sums<ROWS, Cut::STEP> scores[] = {dot_products(q1, other.k(0)), dot_products(q2, other.k(1))};
         EACH_MAP(map) sweep.mask(scores[map], first);
         const auto d_weights = dot_products(d_out, other.v);
@@ -209,7 +213,7 @@ __global__ void __launch_bounds__(DiffKeys<Shape>::Cut::THREADS, 1) flash_diff_k
     Sums<ROWS, Shape::WIDTH> d_v;
     sweep.run(fetch, [&](int stage, int first) {
         auto &other = shared.stages[stage];
-        const auto kept = sweep.dropout(first);
+        const auto kept = sweep.dropout(first, sweep.dropout_scale());
         Sums<ROWS, STEP> maps[2], weights;  // A1 and -w * A2, and their sum
         EACH_MAP(map) maps[map] = dot_products(sweep.own_part(shared.own.k(map)), other.q[map]);
         EACH_MAP(map) sweep.mask(maps[map], first);

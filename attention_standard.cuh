@@ -41,6 +41,7 @@ __global__ void __launch_bounds__(StandardForward<D>::Cut::THREADS)
         softmax.absorb(sweep, dot_products(q, shared.k[stage]), shared.v[stage], first);
     });
     sweep.write(head.line(p.log_sums, 0), softmax.finish());
+    softmax.out *= sweep.dropout_scale();
     store(head.outputs(p.out), sweep.mine, softmax.out, sweep.own_part(shared.q));
 }
 
@@ -76,7 +77,7 @@ __global__ void __launch_bounds__(StandardQueries<D>::Cut::THREADS)
     const auto &d_out = hold<true>(sweep.own_part(shared.d_out));
     Sums<Cut::ROWS, D> d_q;
     sweep.run(fetch, [&](int stage, int first) {
-        const auto kept = sweep.dropout(first);
+        const auto kept = sweep.dropout(first, sweep.dropout_scale());
         auto scores = dot_products(q, shared.k[stage]);
         sweep.mask(scores, first);
         auto d_scores = dot_products(d_out, shared.v[stage]);  // so far dA
@@ -121,7 +122,7 @@ __global__ void __launch_bounds__(StandardKeys<D>::Cut::THREADS) flash_standard_
     const auto &v = hold<D == 32>(sweep.own_part(shared.v));
     Sums<Cut::ROWS, D> d_k, d_v;
     sweep.run(fetch, [&](int stage, int first) {
-        const auto kept = sweep.dropout(first);
+        const auto kept = sweep.dropout(first, sweep.dropout_scale());
         auto weights = dot_products(k, shared.q[stage]);  // so far the scores
         sweep.mask(weights, first);
         auto d_scores = dot_products(v, shared.d_out[stage]);  // so far dA

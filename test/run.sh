@@ -39,11 +39,18 @@ for source in test/unit/*.c; do
 done
 for name in cli variants mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
 suite executor test/ptx/test.sh
+suite cuda test/suites/cuda.sh
+if [ -d "$golden" ]; then suite cuda-golden test/suites/cuda.sh --golden "$golden"; fi
+suite cuda-cli test/suites/cuda_cli.sh
 
 if $full; then
     suite more-properties build/test_properties 56
     for name in other_cpus twin recipe; do suite "$name" "test/suites/$name.sh"; done
     suite calibration test/ptx/calibrate.sh
+    suite more-cuda test/suites/cuda.sh --full
+    suite cuda-matrix test/suites/cuda_matrix.sh
+    suite cuda-builds test/suites/cuda_builds.sh --full
+    suite gpu-check test/suites/rehearsal.sh
 fi
 
 echo "$passed passed, $failed failed, $skipped skipped"

@@ -107,9 +107,11 @@ struct Sweep : Ownership<Cut::SIDE, Cut::OWN> {
         return power_of_two(score * exponent_scale() - log_sum);
     }
 
-    // What dropout multiplies each of a tile's weights by, as kept(i, j). The mask is held as bits, and made
-    // by a loop that is not unrolled, since registers are scarce.
-    DEVICE auto dropout(int first) const {
+    DEVICE float dropout_scale() const { return DROPOUT ? dropout_rule(&problem.dropout).scale : 1; }
+
+    // A tile's dropout mask, as kept(i, j): 0 for a dropped weight and `scale` for the others. It is held as
+    // bits, and made by a loop that is not unrolled, since registers are scarce.
+    DEVICE auto dropout(int first, float scale) const {
         const DropoutRule rule = dropout_rule(&problem.dropout);
         uint64_t bits = 0;
 #pragma unroll 1
@@ -121,9 +123,7 @@ struct Sweep : Ownership<Cut::SIDE, Cut::OWN> {
                         << (j * ROWS / 8 + i);
             }
         }
-        return [=](int i, int j) {
-            return !DROPOUT ? 1.0f : bits >> (j * ROWS / 8 + i) & 1 ? rule.scale : 0.0f;
-        };
+        return [=](int i, int j) { return !DROPOUT ? 1.0f : bits >> (j * ROWS / 8 + i) & 1 ? scale : 0.0f; };
     }
 
     // The own slots' numbers in a line (slots).
@@ -158,7 +158,7 @@ struct RunningSoftmax {
     template <class Sweep, int KEYS>
     DEVICE void absorb(const Sweep &sweep, Sums<ROWS, KEYS> scores, const SharedTile<KEYS, WIDTH> &values,
                        int first) {
-        const auto kept = sweep.dropout(first);
+        const auto kept = sweep.dropout(first, 1);  // the caller scales the finished sums
         sweep.mask(scores, first);
         keep_up_with(scores, sweep.exponent_scale());
         EACH_CELL(i, j, ROWS, KEYS) {

@@ -40,15 +40,16 @@ static Results run_attention(Subject *subject) {
     return (Results){read_back(on, layer->problem.out), read_back(on, d_qkv)};
 }
 
-// Where each query sees one key, dq and dk are 0. So they are measured against at least a tenth of all of
-// d_qkv.
+// In a row of one token, dq and dk are 0 and have no relative error. There the measure is all of d_qkv.
 static double columns_error(Tensor got, Tensor expected, int64_t first, int64_t count) {
     float *a = new_floats(got.rows * count), *b = new_floats(got.rows * count);
     for (int64_t i = 0; i < got.rows * count; i++) {
         int64_t at = i / count * got.cols + first + i % count;
         a[i] = ((float *)got.data)[at], b[i] = ((float *)expected.data)[at];
     }
-    double error = relative_error(a, b, got.rows * count, 0.1 * norm_of(expected.data, got.rows * got.cols));
+    double whole = norm_of(expected.data, got.rows * got.cols);
+    bool is_zero = norm_of(b, got.rows * count) < 1e-5 * whole;
+    double error = relative_error(a, b, got.rows * count, is_zero ? whole : 0);
     free(a), free(b);
     return error;
 }

@@ -6,7 +6,7 @@
 // bf16 keeps 8 bits, so one rounding is wrong by up to 0.4%. An attention kernel rounds a few times, and a
 // whole model a few dozen.
 #define BF16_KERNEL_TOLERANCE 1e-2
-#define BF16_MODEL_TOLERANCE 4e-2
+#define BF16_MODEL_TOLERANCE 3e-2
 
 // ---- whole_model.c
 

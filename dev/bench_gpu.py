@@ -1,0 +1,98 @@
+"""PyTorch's side of dev/gpu-check: the twin, compiled, in bf16 where the device has it.
+
+Prints the seconds of one layer's attention forward, of its backward, and of a whole training step.
+"""
+
+import argparse
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+import twin
+
+
+class MixedPrecision(nn.Module):
+    """Keeps the weights in fp32 and computes in `dtype`, as train_gpt2cu does."""
+
+    def __init__(self, model: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.model = model
+        self.dtype = dtype
+
+    def forward(self, tokens: Tensor, targets: Tensor, dropout: twin.Dropout) -> Tensor:
+        with torch.autocast(tokens.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            loss: Tensor = self.model(tokens, targets, dropout)
+        return loss
+
+
+def mean_seconds(work: Callable[[], object], repeats: int, device: str) -> float:
+    def now() -> float:
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    began = now()
+    for _ in range(repeats):
+        work()
+    return (now() - began) / repeats
+
+
+def time_attention(model: twin.Twin, dtype: torch.dtype, options: argparse.Namespace) -> tuple[float, float]:
+    """From a layer's prepared qkv to its heads' output, which is what train_gpt2cu's kernels do."""
+    layer = next(module for module in model.modules() if isinstance(module, twin.Attention))
+    shape = (options.batch, model.context, 3, model.config.n_head, layer.head_size)
+    qkv = torch.randn(shape, device=options.device, dtype=dtype, requires_grad=True)
+    slots = model.context * (2 if layer.kind in twin.PAIRED_KINDS else 1)
+
+    @torch.compile
+    def attend(qkv: Tensor) -> Tensor:
+        q, k, v = (x.reshape(options.batch, slots, -1, layer.head_size).transpose(1, 2) for x in qkv.unbind(2))
+        out = layer.fused(q, k, v, qkv, None).transpose(1, 2)
+        if layer.kind in twin.LAMBDA_KINDS:
+            out = (1 - layer.lambda_init) * layer.subln(out.float())
+        return out.to(dtype)
+
+    d_out = torch.randn_like(attend(qkv))
+
+    def both_ways() -> None:
+        torch.autograd.grad(attend(qkv), qkv, d_out)
+
+    both_ways()  # compiles the backward pass
+    forward = mean_seconds(lambda: attend(qkv), options.repeats, options.device)
+    return forward, mean_seconds(both_ways, options.repeats, options.device) - forward
+
+
+def time_step(model: twin.Twin, dtype: torch.dtype, options: argparse.Namespace) -> float:
+    mixed = MixedPrecision(model, dtype)
+    mixed.compile()
+    trainer = twin.Trainer(mixed, 3e-4)
+    tokens = torch.randint(model.config.vocab_size, (2, options.batch, model.context), device=options.device)
+    times = [mean_seconds(lambda: trainer.step(tokens[0], tokens[1]), 1, options.device) for _ in range(options.steps)]
+    return statistics.median(times[1:])  # the first compiles
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], required=True)
+    for name in ("batch", "steps", "repeats"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--trainer", required=True, help="the program that writes the starting checkpoint")
+    parser.add_argument("settings", nargs="+", help="its options, after --")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        command = [options.trainer, *options.settings, "--steps=0", f"--out={folder}"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        model = twin.Twin.load(Path(folder, "latest")).to(options.device)
+    has_bf16 = options.device == "cpu" or torch.cuda.get_device_capability()[0] >= 8
+    dtype = torch.bfloat16 if has_bf16 else torch.float32
+    print(*time_attention(model, dtype, options), time_step(model, dtype, options))
+
+
+if __name__ == "__main__":
+    main()

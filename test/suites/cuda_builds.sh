@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Compiles the CUDA code for each architecture. No warning is allowed, and no spill in a tensor-core kernel. A kernel
+# that needs over 99 KiB of shared memory does not compile at all: see shared_memory in lib/cuda/tiles.cuh.
+#
+#   cuda_builds.sh          the tensor-core kernels, with the toolkit at hand
+#   cuda_builds.sh --full   all the code, with CUDA 13 and with CUDA 12; and the tests, with CUDA 12
+# shellcheck source=test/suites/common.sh
+source "$(dirname "$0")/common.sh"
+needs_cuda "the CUDA builds"
+
+# Prints each kernel that spills, from ptxas's reports, and fails if there is one or if there are no reports.
+no_spills() {
+    awk '/Compiling entry/ { kernel = $7 " " $9; kernels++ } /spill stores/ && ($1 || $5 || $9) { print kernel, $0; bad = 1 }
+         END { exit bad || !kernels }' "$@"
+}
+
+# compiles NVCC ARCH SOURCE...
+compiles() {
+    local folder objects=()
+    folder=build/cuda-$("$1" --version | sed -n 's/.*release \([0-9.]*\),.*/\1/p')-sm_$2
+    for source in "${@:3}"; do objects+=("$folder/$source.o"); done
+    make -s -j"$cores" NVCC="$1" BUILD="$folder" CUDA_ARCHS="$2" NVCCFLAGS="-Werror all-warnings -Xcompiler -Werror" "${objects[@]}" &&
+        no_spills "$folder"/lib/cuda/flash_*.log
+}
+
+spill_is_noticed() {
+    echo '__global__ void k(float *x) { float a[64];
+          _Pragma("unroll") for (int i = 0; i < 64; i++) a[i] = ((volatile float *)x)[i];
+          _Pragma("unroll") for (int i = 0; i < 64; i++) ((volatile float *)x)[i] = a[63 - i]; }' >"$scratch/spill.cu"
+    "${NVCC:-nvcc}" -cubin -maxrregcount 32 -Xptxas -v "$scratch/spill.cu" -o "$scratch/spill.cubin" 2>"$scratch/spill.log" &&
+        { no_spills "$scratch/spill.log" || true; } | grep 'spill stores'
+}
+check "a kernel that spills is noticed" spill_is_noticed
+
+if [ "${1:-}" != --full ]; then
+    for arch in 80 86 89 90 120; do
+        check "sm_$arch: the tensor-core kernels have no warning or spill" compiles "${NVCC:-nvcc}" "$arch" lib/cuda/flash_*.cu
+    done
+    exit
+fi
+
+for major in 13 12; do
+    nvcc=$(command -v "${NVCC:-nvcc}")
+    if ! "$nvcc" --version | grep -q "release $major\." && ! nvcc=$(dev/cuda-toolkit "$major")/bin/nvcc; then
+        lacking "CUDA $major" "it could not be installed"
+        continue
+    fi
+    for arch in 75 80 86 89 90 120; do
+        check "CUDA $major, sm_$arch: no warning or spill" compiles "$nvcc" "$arch" lib/cuda/*.cu train_gpt2.cu
+    done
+    [ "$major" = 12 ] || continue
+    folder=$(echo build/cuda-12.*-sm_80)
+    passes() {
+        make -s -j"$cores" NVCC="$nvcc" BUILD="$folder" BIN="$folder" CUDA_ARCHS=80 NVCCFLAGS="-Werror all-warnings -Xcompiler -Werror" cuda &&
+            NVCC=$nvcc "$executor" "$folder/test_gpt2cu"
+    }
+    check "test_gpt2cu passes when built with CUDA 12" passes
+done

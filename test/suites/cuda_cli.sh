@@ -1,0 +1,80 @@
+#!/usr/bin/env bash
+# train_gpt2cu as a user meets it. This is always on the executor, whose switches stand in for other machines.
+# shellcheck source=test/suites/common.sh
+source "$(dirname "$0")/common.sh"
+needs_cuda "train_gpt2cu's command line"
+make -s -j"$cores" "${for_executor[@]}" cuda "$cuda_build/test_large_indices" >/dev/null || exit 1
+cuda=$root/$cuda_bin/train_gpt2cu
+"$executor" --memory 400G --ends-only "$cuda_build/test_large_indices" || failures=1
+cd "$scratch" || exit 1
+cp "$root/train_gpt2.c" text.txt
+
+small=(--train text.txt --layers 2 --heads 2 --channels 64 --context 20 --batch 2 --attention diff@1 --warmup 2
+    --schedule constant --steps 4 --val-tokens 80 --sample-every 0 --overwrite)
+# gpu 'EXECUTOR SWITCHES' OPTIONS...
+# shellcheck disable=SC2086
+gpu() { "$executor" $1 "$cuda" "${small[@]}" "${@:2}"; }
+cpu() { "$root/train_gpt2" "${small[@]}" "$@"; }
+losses() { values train_loss "$1/metrics.jsonl" && values val_loss "$1/metrics.jsonl" | tail -n 1; }
+has() { grep -qF -- "$2" "$1"; }
+
+cpu --out cpu >/dev/null
+gpu "" --out a100 >a100.log
+check "bf16 follows the CPU's losses" within 0.01 "$(losses a100)" "$(losses cpu)"
+names_its_path() { has a100.log "A100" && has a100.log "bf16; attention by flash kernels on tensor cores" && has a100.log "of activations"; }
+check "the banner names the GPU, the path and the memory plan" names_its_path
+check "progress shows tokens/s and MFU" grep -q 'tokens/s  MFU [0-9.]*%' a100.log
+same_bits() { gpu --reverse --out reversed && cmp {a100,reversed}/latest/model.safetensors; }
+check "blocks and warps in reverse order give the same bits" same_bits
+
+# follows_cpu 'EXECUTOR SWITCHES' OPTIONS...
+follows_cpu() { gpu "$@" --out other >other.log && within 1e-5 "$(losses other)" "$(losses cpu)"; }
+trains_on_t4() { follows_cpu "--device t4" && has other.log "fp32; attention by tiled kernels without tensor cores"; }
+check "a T4 trains, in fp32" trains_on_t4
+check "an H100 trains with the GELU in the products' epilogues" follows_cpu "--device h100" --precision fp32
+check "it trains when cuBLASLt declines every epilogue" follows_cpu "--device h100 --refuse-epilogues" --precision fp32
+check "micro-batches and --recompute give the same losses" follows_cpu "" --precision fp32 --batch 1 --tokens-per-step 40 --recompute 2
+
+# continues FIRST SECOND: two steps by one backend and two by the other are the CPU's four.
+fp32() { gpu "" --precision fp32 "$@"; }
+continues() {
+    "$1" --out crossed --steps 2 && local small=("${small[@]:0:${#small[@]}-1}") && "$2" --out crossed --resume &&
+        within 1e-5 "$(losses crossed)" "$(losses cpu)"
+}
+check "a checkpoint from the CPU continues on the GPU" continues cpu fp32
+check "a checkpoint from the GPU continues on the CPU" continues fp32 cpu
+
+greedy=(sample --init cpu/latest --prompt "static bool" --tokens 14 --temperature 0)
+check "greedy text is the CPU's" cmp <("$root/train_gpt2" "${greedy[@]}") <("$executor" "$cuda" "${greedy[@]}" --precision fp32)
+
+waits_after() { gpu "--counters-json counted.json" --out other --tokens-per-step 80 --steps "$1" >/dev/null && values host_waits counted.json; }
+check "the host waits once a step" [ "$(($(waits_after 3) - $(waits_after 1)))" = 2 ]
+
+# ---- The matrix work of one layer at T = 1024 and heads of 64, in mma instructions
+
+flash_mma() {
+    gpu "--counters-json counted.json" --out other --layers 1 --channels 128 --context 1024 --batch 1 --steps 1 \
+        --val-fraction 0 "${@}" >/dev/null && tr '{' '\n' <counted.json | grep flash_ | values mma | awk '{ sum += $1 } END { print sum }'
+}
+small=("${small[@]/diff@1/standard}")
+standard=$(flash_mma) diff=$(flash_mma --attention diff) windowed=$(flash_mma --window 64)
+check "diff does $diff mma to standard's $standard, at most 1.12 times" [ $((100 * diff)) -le $((112 * standard)) ]
+check "a window of 64 skips tiles, and does $windowed" [ $((0 < windowed && 3 * windowed < standard)) = 1 ]
+
+# ---- What can go wrong
+
+planned=$("$cuda" --dry-run --model d12 --batch 64 --precision bf16 --recompute 0 | values memory_bytes)
+check "GPT-2 at --batch 64 plans $((planned >> 20)) MiB, at most 23 GiB" [ $((0 < planned && planned <= 23 << 30)) = 1 ]
+check "with no GPU it says so" exits_with 1 "no GPU was found" gpu --no-gpu --out other
+check "with no driver it says so" exits_with 1 "there is no NVIDIA driver" gpu --no-driver --out other
+check "with an old driver it says what to do" exits_with 1 "Update the driver, or build with an older toolkit" gpu --old-driver --out other
+refuses "--precision is bf16, which came with the Ampere GPUs" gpu "--device t4" --precision bf16
+refuses "train_gpt2cu takes at most 4096" gpu "" --channels 8192
+
+advice_is_right() {
+    local options=("--memory 68M" --out other --steps 0 --val-fraction 0) most
+    exits_with 2 "The largest --batch that fits is" gpu "${options[@]}" --batch 800 || return 1
+    most=$(sed 's/.*fits is \([0-9]*\).*/\1/' "$scratch/stderr")
+    gpu "${options[@]}" --batch "$most" && exits_with 2 "fits is $most" gpu "${options[@]}" --batch $((most + 1))
+}
+check "with too little memory it names the largest --batch, which does fit" advice_is_right

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# The long checks on the executor: every device in both orders, sixty steps of each kind, and planted mistakes.
+# shellcheck source=test/suites/common.sh
+source "$(dirname "$0")/common.sh"
+needs_cuda "the CUDA matrix"
+make -s -j"$cores" "${for_executor[@]}" cpu cuda >/dev/null || exit 1
+
+# The two orders run side by side.
+passes_both_ways() {
+    "$executor" "$@" --reverse "$cuda_bin/test_gpt2cu" &
+    local forwards=0
+    "$executor" "$@" "$cuda_bin/test_gpt2cu" || forwards=$?
+    wait $! && [ "$forwards" = 0 ]
+}
+for device in a100 rtx4090 h100 t4; do
+    check "test_gpt2cu as the $device, in both orders" passes_both_ways --device "$device"
+done
+check "test_gpt2cu with every epilogue declined, in both orders" passes_both_ways --device h100 --refuse-epilogues
+
+# ---- Sixty steps in bf16
+
+text=${TINYSHAKESPEARE:-../shared/corpus/tinyshakespeare.txt}
+[ -f "$text" ] || text=train_gpt2.c
+kinds=$("$cuda_bin/train_gpt2" --attention none 2>&1 | sed 's/.*Use //; s/,\|\.$\| or//g')
+check "the kinds are listed" grep -q 'standard diff paired' <<<"$kinds"
+for kind in $kinds; do
+    options=(--train "$text" --attention "$kind" --layers 2 --heads 4 --channels 128 --context 96 --batch 2 --steps 60
+        --lr 3e-4 --warmup 20 --val-fraction 0 --sample-every 0 --overwrite)
+    "$cuda_bin/train_gpt2" "${options[@]}" --out "$scratch/cpu" >/dev/null
+    "$executor" "$cuda_bin/train_gpt2cu" "${options[@]}" --precision bf16 --out "$scratch/$kind" >/dev/null
+    cpu=$(values train_loss "$scratch/cpu/metrics.jsonl") gpu=$(values train_loss "$scratch/$kind/metrics.jsonl")
+    gap=$(paste <(echo "$cpu") <(echo "$gpu") | awk '{ gap = $1 > $2 ? $1 - $2 : $2 - $1; if (gap > most) most = gap } END { printf "%.4f", most }')
+    check "sixty bf16 steps of $kind follow the CPU's within 0.01 ($gap)" within 0.01 "$cpu" "$gpu"
+done
+
+# ---- Mistakes in the kernels' source must be caught
+
+mkdir "$scratch/copy"
+cp -pR Makefile train_gpt2.c train_gpt2.cu ./*.cuh lib test "$scratch/copy"
+cd "$scratch/copy" || exit 1
+
+# caught FILE SED_SCRIPT STATUS TEXT
+caught() {
+    local status=0
+    sed "$2" "$root/$1" >"$1"
+    ! cmp -s "$root/$1" "$1" || { echo "the line to break is not in $1" && return 1; }
+    make -s -j"$cores" CUDA_ARCHS=80 test_gpt2cu &&
+        { "$executor" ./test_gpt2cu --precision bf16 --attention diff@1 --channels 128 --context 150 --batch 1 >report 2>&1 || status=$?; }
+    cp "$root/$1" "$1"
+    cat report
+    [ "$status" = "$3" ] && [ "$(grep -c "$4" report)" = "${5:-1}" ]
+}
+check "a causal mask that is off by one fails for the kernels and the model" \
+    caught lib/cuda/flash.cuh 's/column_step(j) > to)/column_step(j) > to + 1)/' 1 '^FAIL' 2
+check "a missing barrier between two stages is a race" \
+    caught lib/cuda/tiles.cuh '/cp.async.wait_all/{n;d}' 86 'race between'
