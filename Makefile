@@ -30,23 +30,31 @@ ifeq ($(origin NVCC),undefined)
 NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
 endif
 GPUS := $(sort $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | sed -n 's/^\([0-9]*\)\.\([0-9]\)$$/\1\2/p'))
-CUDA_ARCHS ?= $(or $(GPUS),75 80)
+KNOWN_ARCHS := $(if $(and $(NVCC),$(GPUS)),$(shell $(NVCC) --list-gpu-arch | sed 's/compute_//'))
+CUDA_ARCHS ?= $(or $(filter $(KNOWN_ARCHS),$(GPUS)),75 80)
 FLASH_ARCHS = $(or $(filter-out 5% 6% 7%,$(CUDA_ARCHS)),80)
 targets = $(foreach arch,$(1),-gencode arch=compute_$(arch),code=[compute_$(arch),sm_$(arch)])
 # The executor needs the PTX uncompressed and the runtime shared. Only the product's own flags are ever used.
 NVCC_FLAGS = -std=c++17 -O3 -lineinfo --no-compress -I. -Xcompiler -Wall,-Wextra $(NVCCFLAGS)
 CUDA_LIBRARIES = $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^.. LIBRARIES=.*"-L\([^"]*\)".*/\1/p')
-CUDA_LINK = $(LINK) -L$(CUDA_LIBRARIES) -Wl,-rpath,$(abspath $(CUDA_LIBRARIES)) -lcublasLt -lcudart -lstdc++
+CUDA_LINK = $(LINK) $(foreach folder,$(abspath $(CUDA_LIBRARIES)),-L$(folder) -Xlinker -rpath=$(folder)) -lcublasLt -lcudart -lstdc++
 ON_GPU := $(patsubst %,$(BUILD)/%.o,$(wildcard lib/cuda/flash_*.cu) $(filter-out lib/cuda/flash_%,$(wildcard lib/cuda/*.cu)) train_gpt2.cu)
 
 .PHONY: all cpu cuda gpu-check run test test-full test-programs bench lint format clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
-TRAINER = $(BIN)/train_gpt2$(if $(and $(NVCC),$(GPUS)),cu)
+HAS_GPU = $(filter $(KNOWN_ARCHS),$(GPUS))
+TRAINER = $(BIN)/train_gpt2$(if $(HAS_GPU),cu)
 
 all: cpu $(if $(NVCC),cuda)
-	@$(if $(NVCC),$(if $(GPUS),:,echo "No GPU is in sight, so train_gpt2cu is built for any."),echo "There is no nvcc, so train_gpt2cu is not built.")
+ifeq ($(NVCC),)
+	@echo "There is no nvcc, so train_gpt2cu is not built."
+else ifeq ($(GPUS),)
+	@echo "No GPU is in sight, so train_gpt2cu is built to start on any."
+else ifeq ($(HAS_GPU),)
+	@echo "This nvcc does not know the GPU (sm_$(firstword $(GPUS))). A V100 or older needs CUDA 12, and an RTX 5090 12.8 or later: see docs/building.md."
+endif
 	@echo "Built. Try 'make run', or '$(TRAINER) --train YOUR.txt --attention diff'."
 
 cpu: $(BIN)/train_gpt2 $(BIN)/test_gpt2

@@ -52,7 +52,9 @@ def time_attention(model: twin.Twin, dtype: torch.dtype, options: argparse.Names
 
     @torch.compile
     def attend(qkv: Tensor) -> Tensor:
-        q, k, v = (x.reshape(options.batch, slots, -1, layer.head_size).transpose(1, 2) for x in qkv.unbind(2))
+        q, k, v = (
+            x.reshape(options.batch, slots, -1, layer.head_size).transpose(1, 2) for x in qkv.unbind(2)
+        )
         out = layer.fused(q, k, v, qkv, None).transpose(1, 2)
         if layer.kind in twin.LAMBDA_KINDS:
             out = (1 - layer.lambda_init) * layer.subln(out.float())
@@ -73,7 +75,10 @@ def time_step(model: twin.Twin, dtype: torch.dtype, options: argparse.Namespace)
     mixed.compile()
     trainer = twin.Trainer(mixed, 3e-4)
     tokens = torch.randint(model.config.vocab_size, (2, options.batch, model.context), device=options.device)
-    times = [mean_seconds(lambda: trainer.step(tokens[0], tokens[1]), 1, options.device) for _ in range(options.steps)]
+    times = [
+        mean_seconds(lambda: trainer.step(tokens[0], tokens[1]), 1, options.device)
+        for _ in range(options.steps)
+    ]
     return statistics.median(times[1:])  # the first compiles
 
 

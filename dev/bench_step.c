@@ -1,8 +1,9 @@
-// Our side of the benchmarks, for either backend. It takes train_gpt2's options, and then answers each line on
-// standard input, so that a benchmark can let two trainers take turns:
+// Our side of the benchmarks, for either backend. It takes train_gpt2's options, and then answers each line
+// on standard input, so that a benchmark can let two trainers take turns:
 //
 //   (an empty line)   trains one step, and prints its seconds and its loss
-//   attention N       after a step, runs the first layer's attention N times each way, and prints the mean seconds
+//   attention N       after a step, runs the first layer's attention N times each way, and prints the mean
+//   seconds
 //                     of the forward and of the backward pass
 #include <stdlib.h>
 #include <string.h>

@@ -58,7 +58,7 @@ static void check_bf16_models(int round) {
     for (int kind = 0; attention_kind(kind); kind++) {
         char options[256];
         snprintf(options, sizeof options,
-                 "--precision bf16 --attention %s --channels 128 --context 75 --batch 1 --seed %d %s",
+                 "--precision bf16 --attention %s --channels 128 --context 37 --batch 2 --seed %d %s",
                  attention_kind_name(kind), round + 1, extras[(kind + round) % COUNT_OF(extras)]);
         Case test_case = case_of("%s", options);
         check_model(options, &test_case);
@@ -92,7 +92,7 @@ static void check_sizes(void) {
         Case test_case = case_of("%s", cases[i]);
         check_model(cases[i], &test_case);
     }
-    Case chunked = case_of("--layers 1 --heads 1 --channels 8 --context 64 --batch 131 --position learned");
+    Case chunked = case_of("--layers 1 --heads 1 --channels 8 --context 64 --batch 261 --position learned");
     double error = model_error(&chunked, &chunked, false);
     check(error <= FP32_TOLERANCE, "more rows than the classifier takes at once (worst %.1e)", error);
 }

@@ -59,7 +59,7 @@ static uint32_t alignment_of(Tensor tensor) {
 template <class Value>
 static void set(Backend *on, cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name,
                 Value value) {
-    TRY_LT(cublasLtMatmulDescSetAttribute, operation, name, &value, sizeof value);
+    TRY_LT(cublasLtMatmulDescSetAttribute, operation, name, static_cast<const void *>(&value), sizeof value);
 }
 
 template <class Value>
@@ -84,8 +84,9 @@ static void choose_algorithm(Backend *on, Plan &plan, Tensor out, Tensor a, Tens
     if (!TRY_LT(cublasLtMatmulPreferenceCreate, &wish)) return;
     set<uint64_t>(on, wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, GEMM_WORKSPACE_BYTES);
     // A sum that is split among blocks must not be rounded to bf16 on the way.
-    set<uint32_t>(on, wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                  CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    if (out.precision == BF16)
+        set<uint32_t>(on, wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                      CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     set(on, wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(b));
     set(on, wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(a));
     set(on, wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(out));

@@ -98,8 +98,12 @@ static bool try_gemm_with_bias_gradient(Backend *on, Parameter *bias, Tensor out
     return true;
 }
 
-// Before Hopper, cuBLASLt is reported to run a GELU epilogue as a second kernel, slower than a plain one.
-static bool fuses_gelu(const Backend *on) { return gpu(on)->properties.major >= 9; }
+// A GELU epilogue is reported to pay only on the data-centre GPUs from Hopper on, and to be slower than a
+// kernel of its own on the RTX 4090 and 5090. In fp32 the library's tanh is of unknown accuracy.
+static bool fuses_gelu(const Backend *on) {
+    int major = gpu(on)->properties.major;
+    return on->precision == BF16 && (major == 9 || major == 10);
+}
 
 void cuda_linear_forward(Backend *on, Tensor out, Tensor in, const Parameter *weight, const Parameter *bias) {
     Factor a = as_stored(in_use(on, in)), b = as_stored(weight->working);

@@ -146,7 +146,7 @@ private:
         uint32_t at = ((shared_address(this) + 16 * place(row, chunk)) ^ across % 4 * 32) + across / 4 * 128 +
                       down * 16 * COLS * 2;
         Fragment f;
-        if constexpr (TRANSPOSE)
+        if constexpr (TRANSPOSE)  // NOLINT(bugprone-branch-clone): the two differ by .trans
             asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                          : "=r"(f.x[0]), "=r"(f.x[1]), "=r"(f.x[2]), "=r"(f.x[3])
                          : "r"(at));
@@ -172,7 +172,8 @@ class Feed {
 
 public:
     DEVICE Feed(const Slots &from, int first)
-        : source(reinterpret_cast<const char *>(from.at<nv_bfloat16>(first + row()) + 8 * chunk())),
+        : source(reinterpret_cast<const char *>(from.at<nv_bfloat16>(first + row())) +
+                 sizeof(uint4) * chunk()),
           pass_bytes(2 * from.distance(PASS)),
           slots(from.problem.slots) {}
 
@@ -183,8 +184,8 @@ public:
         int left = slots - first - (int)row();
         UNROLLED for (int pass = 0; pass < ROWS; pass += PASS, source += pass_bytes) {
             unsigned place = pass / 8 * 8 * CHUNKS + tiles->place(row() + pass % 8, chunk());
-            UNROLLED for (int head = 0; head < HEADS; head++)
-                start_copy(&tiles[head].chunks[place], source + head * COLS * 2, pass >= left);
+            UNROLLED for (int head = 0; head < HEADS; head++) start_copy(
+                &tiles[head].chunks[place], source + sizeof(nv_bfloat16) * COLS * head, pass >= left);
         }
     }
 };

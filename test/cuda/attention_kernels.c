@@ -75,6 +75,9 @@ void check_attention(const char *name, const Case *test_case) {
     Case alone = *test_case;
     alone.config.layers = 1;
     alone.config.key_offset[0] = KEY_OFFSET_NONE;  // the step before attention makes that
+    // Under plus-one, a row with one key can have two weights that nearly cancel. Subln then magnifies that
+    // row's gradient, and its rounding to bf16, past all the others'. docs/cuda.md gives the size of this.
+    if (alone.config.softmax == SOFTMAX_PLUS_ONE) alone.config.subln = SUBLN_NONE;
     alone.machine.precision = PRECISION_BF16;
     printf("relative errors with %s\n", name);
     double worst = attention_error(&alone, &alone, true);

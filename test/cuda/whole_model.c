@@ -44,11 +44,28 @@ static double gradients_error(Twins *twins, const float *got, const float *expec
     return worst;
 }
 
+// The GPU takes the rows in two micro-batches, so that it must also add to gradients that are already there.
+static float *gradients_in_two_parts(Subject *subject, double *loss) {
+    Batch part = subject->batch;
+    double tokens = (double)batch_tokens(&part);
+    for (int half = 0; half < 2; half++) {
+        part.rows = (subject->batch.rows + 1 - half) / 2;
+        if (part.rows > 0) model_accumulate(&subject->model, &part, (float)(1 / tokens));
+        int64_t done = batch_tokens(&part);
+        part.inputs += done, part.targets += done, part.document_starts += done;
+        part.dropout.first_row += part.rows;
+    }
+    Totals totals;
+    MUST(subject->on->collect(subject->on, &totals, (Tensor){0}, &setup_error));
+    *loss = totals.loss / tokens;
+    return subject_take_gradients(subject);
+}
+
 static double one_pass_error(Twins *twins, bool report) {
     bool hard = makes_hard_choices(&twins->cpu.model), in_bf16 = twins->gpu.on->precision == BF16;
     if (hard && !in_bf16) avoid_ties(twins);
     double loss = 0, expected_loss = 0;
-    float *got = subject_gradients(&twins->gpu, &loss),
+    float *got = gradients_in_two_parts(&twins->gpu, &loss),
           *expected = subject_gradients(&twins->cpu, &expected_loss);
     double worst = note_error(0, "loss", fabs(loss - expected_loss) / expected_loss, report);
     if (!hard || !in_bf16) {

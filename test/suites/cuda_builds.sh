@@ -41,7 +41,7 @@ fi
 
 for major in 13 12; do
     nvcc=$(command -v "${NVCC:-nvcc}")
-    if ! "$nvcc" --version | grep -q "release $major\." && ! nvcc=$(dev/cuda-toolkit "$major")/bin/nvcc; then
+    if ! "$nvcc" --version | grep -q "release $major\." && ! nvcc=$(dev/conda-tool "cuda-$major")/bin/nvcc; then
         lacking "CUDA $major" "it could not be installed"
         continue
     fi

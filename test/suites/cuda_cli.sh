@@ -31,8 +31,11 @@ check "blocks and warps in reverse order give the same bits" same_bits
 follows_cpu() { gpu "$@" --out other >other.log && within 1e-5 "$(losses other)" "$(losses cpu)"; }
 trains_on_t4() { follows_cpu "--device t4" && has other.log "fp32; attention by tiled kernels without tensor cores"; }
 check "a T4 trains, in fp32" trains_on_t4
-check "an H100 trains with the GELU in the products' epilogues" follows_cpu "--device h100" --precision fp32
-check "it trains when cuBLASLt declines every epilogue" follows_cpu "--device h100 --refuse-epilogues" --precision fp32
+check "it trains when cuBLASLt declines every epilogue" follows_cpu --refuse-epilogues --precision fp32
+one_case=("$root/$cuda_bin/test_gpt2cu" --precision bf16 --layers 1 --channels 128)
+check "an H100 is right with the GELU in the products' epilogues" "$executor" --device h100 "${one_case[@]}"
+check "and without biases" "$executor" --device h100 "${one_case[@]}" --no-bias
+check "and when those epilogues are declined" "$executor" --device h100 --refuse-epilogues "${one_case[@]}"
 check "micro-batches and --recompute give the same losses" follows_cpu "" --precision fp32 --batch 1 --tokens-per-step 40 --recompute 2
 
 # continues FIRST SECOND: two steps by one backend and two by the other are the CPU's four.

@@ -76,7 +76,8 @@ struct Product {
         cublasLtMatmulDesc_t operation;
         OK(cublasLtMatmulDescCreate(&operation, compute_type, CUDA_R_32F));
         auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value, size_t size = 0) {
-            OK(cublasLtMatmulDescSetAttribute(operation, attribute, &value, size ? size : sizeof value));
+            OK(cublasLtMatmulDescSetAttribute(operation, attribute, (const void *)&value,
+                                              size ? size : sizeof value));
         };
         set(CUBLASLT_MATMUL_DESC_TRANSA, cublasOperation_t(transpose_a));
         set(CUBLASLT_MATMUL_DESC_TRANSB, cublasOperation_t(transpose_b));
@@ -201,7 +202,7 @@ TEST(device, bf16_products_need_ampere) {
 #define FORBIDDEN(name, message, mistake) \
     FAULT(cublas, name, message) {        \
         Product p;                        \
-        if (broken) mistake;              \
+        if (broken) (mistake);            \
         p.check();                        \
     }
 FORBIDDEN(mixed_input_types, "A and B must share a type", p.b.type = CUDA_R_32F)

@@ -62,7 +62,7 @@ static bool names_the_marked_line(const std::string &errors) {
     size_t start = errors.rfind(" at ", end) + 4, colon = errors.rfind(':', end);
     std::ifstream source(errors.substr(start, colon - start));
     std::string line;
-    for (int left = atoi(&errors[colon + 1]); left > 0; left--) getline(source, line);
+    for (int left = strtol(&errors[colon + 1], nullptr, 10); left > 0; left--) getline(source, line);
     return line.find("// caught here") != std::string::npos;
 }
 

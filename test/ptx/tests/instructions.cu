@@ -62,8 +62,8 @@ static void compare(void (*kernel)(Out *, const In *), Out (*reference)(In, In, 
 }
 
 #define CLOSE(name, Out, In, tolerance, on_device, on_host)                             \
-    __global__ void name##_kernel(Out *out, const In *in) {                             \
-        int i = blockIdx.x * blockDim.x + threadIdx.x;                                  \
+    __global__ void name##_kernel(Out out[], const In in[]) {                           \
+        size_t i = blockIdx.x * blockDim.x + threadIdx.x;                               \
         [[maybe_unused]] In a = in[3 * i], b = in[3 * i + 1], c = in[3 * i + 2];        \
         out[i] = on_device;                                                             \
     }                                                                                   \
@@ -323,7 +323,7 @@ TEST(instructions, partial_async_copies) {
 __global__ void multiply(float *d, const uint4 *a_and_b) {
     __shared__ uint4 tiles[2][16][2];
     int lane = threadIdx.x;
-    for (int i = 0; i < 2; i++) tiles[i][lane / 2][lane % 2] = __ldg(a_and_b + 32 * i + lane);
+    for (int i = 0; i < 2; i++) tiles[i][lane / 2][lane % 2] = __ldg(&a_and_b[32 * i + lane]);
     __syncwarp();
     u32 a[4], b[4], row = __cvta_generic_to_shared(&tiles[0][lane % 16][lane / 16]);
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
