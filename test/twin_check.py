@@ -1,6 +1,7 @@
 """The twin loads a checkpoint of train_gpt2's, and both then evaluate it and train on from it."""
 
 import json
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -18,8 +19,21 @@ CASES = [
     "--attention paired",
     "--attention paired --paired-stagger head-parity --window 7 --document-mask",
     "--attention paired@0 --attention diff@1 --paired-stagger none",
+    "--position xpos --qk-norm --softmax plus-one",
+    "--position alibi --heads 6 --channels 24 --attention diff@1",
+    "--rope-fraction 0.5 --key-offset stationary@0 --key-offset quarters@1 --document-mask",
+    "--attention diff-paired --position xpos --rope-fraction 0.5 --key-offset quarters",
+    "--attention diff-paired --position alibi --softmax plus-one --window 11",
+    "--attention diff2 --qk-norm --document-mask",
+    "--attention diff2 --position alibi --no-bias",
+    "--attention diff-relu --softmax plus-one",
+    "--attention diff-step --window 6",
+    "--attention routed --branches 3 --document-mask",
+    "--position learned --attention diff-paired@1 --dropout 0.2",
+    "--attention diff2@0 --attention routed@1 --dropout 0.1",
+    "--attention diff-relu@0 --attention diff-step@1 --dropout 0.1",
 ]
-BATCH, STEPS, TOLERANCE = 4, 10, 1e-5
+BATCH, STEPS, SEED, TOLERANCE = 4, 10, 5, 1e-5
 
 
 def train_gpt2(options):
@@ -34,9 +48,9 @@ def worst_error(options, data, folder):
     train_gpt2(f"{size} {options} --train {data} --steps 150 --lr 1e-2 --warmup 10 --out {folder}/start")
     start = folder / "start" / "latest"
     ours = [json.loads(train_gpt2(f"eval --init {start} --val {data}"))["val_loss"]]
-    train_gpt2(
-        f"--init {start} --train {data} --overfit -b {BATCH} -x {STEPS} -l 1e-3 -c 0.1 --out {folder}/more"
-    )
+    rate = json.loads((folder / "start" / "run.json").read_text())["settings"]["dropout"]
+    steps = f"--overfit -b {BATCH} -x {STEPS} -l 1e-3 -c 0.1 --dropout {rate} --seed {SEED}"
+    train_gpt2(f"--init {start} --train {data} {steps} --out {folder}/more")
     lines = map(json.loads, (folder / "more" / "metrics.jsonl").read_text().splitlines())
     ours += [line["train_loss"] for line in lines if "train_loss" in line]
 
@@ -44,14 +58,17 @@ def worst_error(options, data, folder):
     theirs = [twin.evaluate(model, tokens)["val_loss"]]
     inputs, targets = twin.windows(tokens, model.context)
     trainer = twin.Trainer(model, 1e-3)
-    theirs += [trainer.step(inputs[:BATCH], targets[:BATCH]) for _ in range(STEPS)]
+    theirs += [
+        trainer.step(inputs[:BATCH], targets[:BATCH], twin.Dropout(rate, SEED, step)) for step in range(STEPS)
+    ]
     return max(abs(a - b) / b for a, b in zip(ours, theirs, strict=True))
 
 
 def main():
     scratch = Path(sys.argv[1])
     data = scratch / "text.txt"
-    data.write_bytes(Path("train_gpt2.c").read_bytes())
+    # A text that no edit changes, so that no edit can bring a hard choice within rounding of a tie.
+    data.write_text(" ".join(random.Random(1).choices(Path("LICENSE").read_text().split(), k=3000)))
     failed = False
     for index, options in enumerate(CASES):
         # Spaces start documents, so that rows hold several.
