@@ -92,8 +92,9 @@ struct Ownership {
     int first;       // the first own slot
     int begin, end;  // of the other side
 
+    // In generating, the blocks that hold only known tokens are left out.
     static __host__ __device__ unsigned blocks_in_head(const Problem &problem) {
-        return (problem.slots + OWN - 1) / OWN;
+        return (problem.slots + OWN - 1) / OWN - first_new_slot(&problem.attention) / OWN;
     }
     static unsigned blocks(const Problem &problem) {
         return problem.rows * problem.heads * blocks_in_head(problem);
@@ -104,7 +105,7 @@ struct Ownership {
     DEVICE Ownership(const Problem &problem, unsigned block)
         : head(problem, block / blocks_in_head(problem)) {
         unsigned place = block % blocks_in_head(problem);
-        first = OWN * (SIDE == QUERIES ? blocks_in_head(problem) - 1 - place : place);
+        first = OWN * (SIDE == QUERIES ? (problem.slots - 1) / OWN - place : place);
         begin = SIDE == QUERIES ? head.first_key(first) : first;
         end = SIDE == QUERIES ? min(first + OWN, problem.slots) : head.last_query(first + OWN - 1) + 1;
     }

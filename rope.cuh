@@ -13,8 +13,9 @@ struct HeadToPrepare {
     int64_t offset;  // in qkv
     int position;
 
-    DEVICE HeadToPrepare(const Attention &attention, int64_t tokens, int length) : number(team_number()) {
+    DEVICE HeadToPrepare(const Attention &attention, int64_t tokens, int length) {
         int queries = query_heads(&attention), heads = queries + attention.heads;
+        number = (int64_t)attention.first_new_token * heads + team_number();
         int64_t token = number / heads;
         int head = (int)(number - token * heads);
         exists = token < tokens;

@@ -173,8 +173,8 @@ bool model_allocate(Model *model, Error *error) {
 // its ln_1 already done, and ends by doing the next block's.
 
 static void block_forward(Backend *on, Block *block, Norm *next, Tensor branch) {
-    attention_forward(on, &block->attention, block->ln_1.out);
-    on->linear_forward(on, branch, block->attention.problem.out, block->attention_proj, NULL);
+    Tensor heads = attention_forward(on, &block->attention, block->ln_1.out);
+    on->linear_forward(on, branch, heads, block->attention_proj, NULL);
     on->norm_forward(on, &block->ln_2, block->ln_1.sum, branch);
 
     on->linear_gelu_forward(on, &block->gelu, block->ln_2.out, block->fc);  // (N, 4C)

@@ -53,6 +53,7 @@ typedef struct {
     int32_t *targets;          // (B, T)
     int32_t *document_starts;  // (B, T): where in its row each token's document begins
     Dropout dropout;
+    int known;  // in generating one row: how many tokens came before these, and left their keys and values
 } Batch;
 
 static inline int64_t batch_tokens(const Batch *batch) { return (int64_t)batch->rows * batch->length; }
@@ -105,6 +106,7 @@ typedef struct {
     bool alibi;     // a score falls with the distance from query to key
     bool plus_one;  // each softmax has a 1 more in its denominator
     int dropout_site;
+    int first_new_token;  // in generating one row: the tokens before it are prepared, and need no output
 
     bool qk_norm;
     int rotary_size;  // r: the first r dimensions of a head rotate
@@ -191,7 +193,7 @@ struct Backend {
     // The batch must not change until the last operation on it has been called.
     void (*load_batch)(Backend *on, const Batch *batch);
 
-    // out (N, C) = wte[token] + wpe[position]; wpe may be NULL.
+    // out (N, C) = wte[token] + wpe[position]; wpe may be NULL. Positions start at the batch's `known`.
     void (*embed_forward)(Backend *on, Tensor out, const Parameter *wte, const Parameter *wpe);
     void (*embed_backward)(Backend *on, Parameter *wte, Parameter *wpe, Tensor d_out);
 

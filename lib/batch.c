@@ -31,3 +31,13 @@ void batch_find_documents(Batch *batch, int32_t eos_token) {
         batch->document_starts[n] = start;
     }
 }
+
+// This also widens a batch, when `known` is less than it has.
+Batch batch_after(const Batch *row, int known) {
+    int skipped = known - row->known;
+    Batch rest = *row;
+    rest.inputs += skipped, rest.targets += skipped, rest.document_starts += skipped;
+    rest.length -= skipped;
+    rest.known = known;
+    return rest;
+}

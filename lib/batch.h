@@ -12,3 +12,7 @@ Dropout batch_dropout(double rate, uint64_t seed, int64_t step, int64_t first_ro
 
 // Sets document_starts from the inputs: a document starts at each `eos_token`, and with each row.
 void batch_find_documents(Batch *batch, int32_t eos_token);
+
+// A batch of one row, from token `known` on. Only a model that has just run the tokens before that may run
+// it.
+Batch batch_after(const Batch *row, int known);

@@ -1,6 +1,6 @@
 // Checks the CUDA backend against the CPU's, in one process. test_gpt2 holds the CPU's to the float64
 // reference.
-#include "lib/numbers.h"
+#include "lib/attention/slots.h"
 #include "test/cuda/checks.h"
 #include "test/support/check.h"
 #include "test/support/random_case.h"
@@ -35,8 +35,7 @@ static void check_bf16_kernels(int round) {
     static const int contexts[] = {271, 129, 200, 63, 1, 330, 97};
     for (int kind = 0, count = 0; attention_kind(kind); kind++) {
         for (int i = 0; i < 2 * COUNT_OF(tensor_core_sizes); i++, count++) {
-            Mix mix = attention_kind(kind)->mix;
-            if (mix != MIX_SINGLE && mix != MIX_DIFFERENCE && mix != MIX_GATED && i > 0) continue;
+            if (!mix_is_linear(attention_kind(kind)->mix) && i > 0) continue;
             int context = contexts[(round + count) % COUNT_OF(contexts)],
                 head_size = tensor_core_sizes[i / 2];
             RandomCase drawn = random_case(1000 * round + count + count / 2, kind, context, head_size,
@@ -64,6 +63,19 @@ static void check_bf16_models(int round) {
         check_model(options, &test_case);
         test_case.config.layers = 1;
         if (round == 0) check_bits(options, &test_case);
+    }
+}
+
+// The last tokens cross from one block of queries into the next. Hard choices would flip in bf16.
+static void check_caches(bool has_bf16) {
+    for (int kind = 0; attention_kind(kind); kind++) {
+        RandomCase drawn = random_case(50 + kind, kind, 70, 8, 1);
+        check_cache(drawn.options, &drawn.test_case, FP32_TOLERANCE);
+        if (!has_bf16 || !mix_is_linear(attention_kind(kind)->mix)) continue;
+        Case flash =
+            case_of("--precision bf16 --attention %s --layers 1 --channels 128 --context 134 --batch 1",
+                    attention_kind_name(kind));
+        check_cache(attention_kind_name(kind), &flash, BF16_KERNEL_TOLERANCE);
     }
 }
 
@@ -101,6 +113,7 @@ static void check_all(const TestOptions *test, bool has_bf16) {
     int rounds = test->full ? 5 : 1;
     for (int round = 0; round < rounds; round++) check_fp32(round);
     check_sizes();
+    check_caches(has_bf16);
     Case plain = case_of("--attention diff@1 --context 70");
     check_bits("fp32", &plain);
     if (test->full) check_hard_cases(&plain.machine, 4), check_longest_xpos(&plain.machine);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "lib/attention/slots.h"
+#include "lib/batch.h"
 #include "lib/dropout.h"
 
 static Attention problem_of(const AttentionKind *kind, const ModelConfig *config, int index) {
@@ -106,11 +107,24 @@ static bool needs_preparing(const Attention *problem) {
     return problem->qk_norm || problem->rotary_size > 0 || problem->key_offset != KEY_OFFSET_NONE;
 }
 
-void attention_forward(Backend *on, AttentionLayer *layer, Tensor in) {
-    on->linear_forward(on, layer->problem.qkv, in, layer->qkv_weight, layer->qkv_bias);
+Tensor attention_new_rows(const AttentionLayer *layer, Tensor tensor) {
+    int64_t first = layer->problem.first_new_token;
+    return tensor_view(tensor, first * tensor.cols, tensor.rows - first, tensor.cols);
+}
+
+// Each layer has a qkv of its own, so that is also its key-value cache. In generating, the new tokens' rows
+// go after the known ones, and only the attention itself sees the whole row.
+Tensor attention_forward(Backend *on, AttentionLayer *layer, Tensor in) {
+    const Batch batch = on->batch, whole = batch_after(&batch, 0);
+    layer->problem.first_new_token = batch.known;
+    on->linear_forward(on, attention_new_rows(layer, layer->problem.qkv), in, layer->qkv_weight,
+                       layer->qkv_bias);
     if (layer->kind->side_forward) layer->kind->side_forward(on, layer, in);
+    if (batch.known) on->load_batch(on, &whole);
     if (needs_preparing(&layer->problem)) on->prepare_forward(on, &layer->problem);
     layer->kind->forward(on, layer);
+    if (batch.known) on->load_batch(on, &batch);
+    return attention_new_rows(layer, layer->problem.out);
 }
 
 void attention_backward(Backend *on, Tensor d_in, AttentionLayer *layer, Tensor d_out, Tensor in,

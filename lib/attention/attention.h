@@ -51,8 +51,10 @@ void attention_plan(AttentionLayer *layer, Memory *memory, int rows, int length)
 bool attention_start(Backend *on, AttentionLayer *layer, Error *error);
 void attention_free(AttentionLayer *layer);
 
-// in (N, C) to layer->problem.out (N, C).
-void attention_forward(Backend *on, AttentionLayer *layer, Tensor in);
+// From in (N, C) to the heads' output (N, C), which lies in layer->problem.out.
+Tensor attention_forward(Backend *on, AttentionLayer *layer, Tensor in);
+// Where the loaded batch's tokens go in a tensor that the layer keeps: after those of the known tokens.
+Tensor attention_new_rows(const AttentionLayer *layer, Tensor tensor);
 // `scratch` holds the gradient of qkv on the way. d_in may be d_out's memory.
 void attention_backward(Backend *on, Tensor d_in, AttentionLayer *layer, Tensor d_out, Tensor in,
                         Tensor scratch);

@@ -27,7 +27,7 @@ static void diff2_plan(AttentionLayer *layer, Memory *memory) {
 
 static void logits_forward(Backend *on, AttentionLayer *layer, Tensor in) {
     Diff2 *diff2 = layer->state;
-    on->linear_forward(on, diff2->gate.logits, in, diff2->lambda_proj, NULL);
+    on->linear_forward(on, attention_new_rows(layer, diff2->gate.logits), in, diff2->lambda_proj, NULL);
 }
 
 static void logits_backward(Backend *on, Tensor d_in, AttentionLayer *layer, Tensor in) {

@@ -11,6 +11,11 @@
 
 enum { MAX_BRANCHES = 16 };  // the most maps of a routed head
 
+// The other mixes make a hard choice for each pair of query and key.
+SHARED_RULE bool mix_is_linear(Mix mix) {
+    return mix == MIX_SINGLE || mix == MIX_DIFFERENCE || mix == MIX_GATED;
+}
+
 SHARED_RULE bool maps_share_keys(const Attention *attention) {
     return attention->mix == MIX_SINGLE || attention->mix == MIX_GATED || attention->mix == MIX_ROUTED;
 }
@@ -46,6 +51,10 @@ SHARED_RULE int value_column(const Attention *attention, int head, int map) {
 
 // A token holds 1 << slot_shift slots.
 SHARED_RULE int slot_shift(const Attention *attention) { return attention->paired ? 1 : 0; }
+
+SHARED_RULE int first_new_slot(const Attention *attention) {
+    return attention->first_new_token << slot_shift(attention);
+}
 
 // The output heads that share a slot.
 SHARED_RULE int heads_in_slot(const Attention *attention) {

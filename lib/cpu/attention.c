@@ -68,7 +68,7 @@ void mix_values_forward(Backend *on, Tensor out, const Attention *attention, Sub
     for (int64_t index = 0; index < head_count(attention, on->batch.rows); index++) {
         Head head;
         head_begin(&head, own_buffers(on, attention), attention, &on->batch, index);
-        for (int first = 0; first < head.slots; first += head.block) {
+        for (int first = first_new_slot(attention); first < head.slots; first += head.block) {
             block_begin(&head, first);
             set_lambdas(&head, subtraction);
             mixes[attention->mix].forward(&head);

@@ -7,7 +7,7 @@ void cpu_embed_forward(Backend *on, Tensor out, const Parameter *wte, const Para
 #pragma omp parallel for num_threads(cpu_threads(on))
     for (int64_t n = 0; n < N; n++) {
         copy_scaled(floats(out) + n * C, values_of(wte) + on->batch.inputs[n] * C, 1, C);
-        if (wpe) add_scaled(floats(out) + n * C, values_of(wpe) + n % T * C, 1, C);
+        if (wpe) add_scaled(floats(out) + n * C, values_of(wpe) + (on->batch.known + n % T) * C, 1, C);
     }
 }
 

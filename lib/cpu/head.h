@@ -130,7 +130,3 @@ void hard_mix_forward(Head *head);  // rectified and stepped
 void hard_mix_backward(Head *head);
 void routed_mix_forward(Head *head);
 void routed_mix_backward(Head *head);
-
-static inline bool mix_is_linear(Mix mix) {
-    return mix == MIX_SINGLE || mix == MIX_DIFFERENCE || mix == MIX_GATED;
-}

@@ -101,7 +101,7 @@ void cpu_prepare_forward(Backend *on, Attention *attention) {
     int64_t N = batch_tokens(&on->batch), d = attention->head_size, r = attention->rotary_size;
     int heads = query_heads(attention) + attention->heads;
 #pragma omp parallel for num_threads(cpu_threads(on))
-    for (int64_t n = 0; n < N; n++) {
+    for (int64_t n = attention->first_new_token; n < N; n++) {
         int t = (int)(n % on->batch.length);
         for (int h = 0; h < heads; h++) {
             float *head = floats(attention->qkv) + n * attention->qkv.cols + h * d;

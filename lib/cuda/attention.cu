@@ -4,9 +4,7 @@
 
 static bool uses_tensor_cores(const Backend *on, const Attention *attention) {
     int d = attention->head_size;
-    Mix mix = attention->mix;
-    return on->precision == BF16 && (d == 32 || d == 64 || d == 128) &&
-           (mix == MIX_SINGLE || mix == MIX_DIFFERENCE || mix == MIX_GATED);
+    return on->precision == BF16 && (d == 32 || d == 64 || d == 128) && mix_is_linear(attention->mix);
 }
 
 const char *cuda_attention_path(const Backend *on, const Attention *attention) {

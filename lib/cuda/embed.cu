@@ -17,8 +17,9 @@ __global__ void embed_kernel(Tensor out, Tensor wte, Tensor wpe, const int32_t *
 void cuda_embed_forward(Backend *on, Tensor out, const Parameter *wte, const Parameter *wpe) {
     with_packs(out.precision, out.cols, [&](auto packs) {
         launch(on, embed_kernel<decltype(packs)>, grid_of_teams(batch_tokens(&on->batch), out.cols),
-               in_use(on, out), wte->value, wpe ? wpe->value : Tensor{}, batch_on_device(on).inputs,
-               on->batch.length);
+               in_use(on, out), wte->value,
+               wpe ? rows_of(wpe->value, on->batch.known, on->batch.length) : Tensor{},
+               batch_on_device(on).inputs, on->batch.length);
     });
 }
 

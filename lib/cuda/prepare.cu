@@ -8,7 +8,8 @@ static void with_head_packs(const Attention *attention, Body body) {
 }
 
 static Grid grid_of_heads(const Backend *on, const Attention *attention) {
-    int64_t heads = batch_tokens(&on->batch) * (query_heads(attention) + attention->heads);
+    int64_t heads =
+        (batch_tokens(&on->batch) - attention->first_new_token) * (query_heads(attention) + attention->heads);
     return grid_of_teams(heads, attention->head_size, WARP);
 }
 

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "lib/attention/slots.h"
 #include "test/cuda/checks.h"
 #include "test/support/check.h"
 #include "test/support/suites.h"
@@ -9,10 +10,8 @@
 // Rounding can flip a hard choice, and the result then differs by far more than the rounding. In fp32 the
 // tokens are kept away from ties, which holds only until the weights move. In bf16 some choices always flip.
 static bool makes_hard_choices(const Model *model) {
-    for (int layer = 0; layer < model->config.layers; layer++) {
-        Mix mix = model->blocks[layer].attention.problem.mix;
-        if (mix == MIX_RECTIFIED || mix == MIX_STEPPED || mix == MIX_ROUTED) return true;
-    }
+    for (int layer = 0; layer < model->config.layers; layer++)
+        if (!mix_is_linear(model->blocks[layer].attention.problem.mix)) return true;
     return false;
 }
 

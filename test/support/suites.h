@@ -18,6 +18,10 @@ void check_hard_cases(const BackendOptions *machine, int probes);
 // A row of 32,768 tokens.
 void check_longest_xpos(const BackendOptions *machine);
 
+// A row that is run a few tokens at a time, through the key-value cache, has the logits of the whole row. The
+// case must have one row of at least 12 tokens.
+void check_cache(const char *name, const Case *test_case, double tolerance);
+
 // Stored cases with their right answers: a folder of them, or one.
 void check_golden(const char *folder, const BackendOptions *machine);
 

@@ -68,7 +68,8 @@ static bool alone_gives_same_logits(Subject *subject, int row, int told) {
                              whole.inputs + first,
                              whole.targets + first,
                              whole.document_starts + first,
-                             whole.dropout};
+                             whole.dropout,
+                             0};
     subject->batch.dropout.first_row = told;
     float *alone = subject_logits(subject);
     subject->batch = whole;

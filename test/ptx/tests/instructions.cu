@@ -309,7 +309,7 @@ __global__ void copy_prefixes(uint4 *out, const uint4 *in) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; cp.async.wait_all;" ::"r"(target),
                  "l"(in + lane), "r"(lane % 17)
                  : "memory");
-    __stcs(out + lane, shared[lane]);
+    out[lane] = shared[lane];
 }
 
 TEST(instructions, partial_async_copies) {
