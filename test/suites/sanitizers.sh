@@ -2,7 +2,8 @@
 # The property tests, the readers and the command line again, under ASan and UBSan.
 # shellcheck source=test/suites/common.sh
 source "$(dirname "$0")/common.sh"
-flags="-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
+# Nearly all of the time goes to the matrix product, which -O2 makes over twice as quick as -O1 does.
+flags="-O2 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 # shellcheck disable=SC2086
 if ! { echo 'int main(void) { return 0; }' | ${CC:-cc} $flags -x c - -o "$scratch/probe" && "$scratch/probe"; } 2>/dev/null; then
@@ -10,7 +11,7 @@ if ! { echo 'int main(void) { return 0; }' | ${CC:-cc} $flags -x c - -o "$scratc
     exit
 fi
 check "builds with ASan and UBSan" build_variant sanitized CFLAGS="$flags"
-for program in properties kernels formats training; do
+for program in properties kernels formats training dropout; do
     check "$program under ASan and UBSan" "build/sanitized/test_$program"
 done
 check "the command line under ASan and UBSan" test/suites/cli.sh build/sanitized/train_gpt2

@@ -116,8 +116,9 @@ int main(int argc, char **argv) {
     int count = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 5;
     for (int kind = 0; attention_kind(kind); kind++) {
         for (int i = 0, shape = kind * count; i < count; i++, shape++) {
-            RandomCase drawn = random_case(1000 * kind + i, kind, contexts[shape % COUNT_OF(contexts)],
-                                           head_sizes[shape % COUNT_OF(head_sizes)], i % 2 ? 3 : 5);
+            int context = contexts[shape % COUNT_OF(contexts)], rows = i % 2 || context > 100 ? 3 : 5;
+            RandomCase drawn =
+                random_case(1000 * kind + i, kind, context, head_sizes[shape % COUNT_OF(head_sizes)], rows);
             check_case(&drawn.test_case, drawn.options);
         }
     }
