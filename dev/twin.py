@@ -86,7 +86,7 @@ def random_bits(stream: int, n: int) -> int:
 
 
 def dropout_hash(keys: Tensor, count: int) -> Tensor:
-    """(..., count): the first hashes of each key, as in lib/dropout.h. An int64 wraps above the 32 bits kept."""
+    """(..., count): the first hashes of each key, as in lib/dropout.h. Overflow spares the low 32 bits."""
     x = (keys[..., None] + torch.arange(1, count + 1) * 0x9E3779B9) & 0xFFFFFFFF
     x = (x ^ (x >> 16)) * 0x85EBCA6B & 0xFFFFFFFF
     x = (x ^ (x >> 13)) * 0xC2B2AE35 & 0xFFFFFFFF
@@ -229,7 +229,7 @@ class Attention(nn.Module):
         first, second = (self.lambda_q1 * self.lambda_k1).sum(), (self.lambda_q2 * self.lambda_k2).sum()
         return first.exp() - second.exp() + self.lambda_init
 
-    # ---- By PyTorch's fused kernel, where it has the options. q, k, v and the result are (B, heads, slots, d).
+    # ---- By PyTorch's fused kernel, where it has the options. q, k, v and out are (B, heads, slots, d).
 
     def can_fuse(self, dropout: Dropout) -> bool:
         plain_softmax = self.config.softmax == "standard" and self.config.position != "alibi"

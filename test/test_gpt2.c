@@ -6,9 +6,8 @@
 
 // Every kind in the registry is checked with each of these.
 static const char *const for_every_kind[] = {
-    "--position learned --dropout 0.2 --channels 16",
-    "--rope-fraction 0.5 --qk-norm --attention-scale 0.3 --window 5@0 --document-mask --recompute 2 "
-    "--channels 16",
+    "--position learned --dropout 0.2",
+    "--rope-fraction 0.5 --qk-norm --attention-scale 0.3 --window 5@0 --document-mask --recompute 2",
     // Several blocks of queries and tiles of keys, and a head size that is no multiple of a vector.
     "--layers 1 --channels 24 --batch 1 --context 83 --rope-base 100 --no-bias",
 };

@@ -87,7 +87,7 @@ SHARED_RULE float alibi_slope(const Attention *attention, int head) {
 
 // Whether dimension i of a key head comes from the token before.
 SHARED_RULE bool key_is_offset(const Attention *attention, int i) {
-    if (attention->key_offset == KEY_OFFSET_QUARTERS) return i / (attention->head_size / 4) % 2 == 1;
+    if (attention->key_offset == KEY_OFFSET_QUARTERS) return 4 * i / attention->head_size % 2 == 1;
     return attention->key_offset == KEY_OFFSET_STATIONARY && i >= attention->rotary_size;
 }
 

@@ -18,8 +18,7 @@ enum {
 };
 
 // One head's work, with its operands copied out of the batch's matrices into dense ones.
-// A dense row holds the maps side by side. It is `stride` long, with room to read a whole vector past any
-// map.
+// A dense row holds the maps side by side. Its `stride` leaves room to read a vector past any map.
 typedef struct {
     const Attention *attention;
     int maps, d, slots, block;  // `block` queries at a time
@@ -42,8 +41,7 @@ typedef struct {
     float *k, *v, *d_k, *d_v;  // (slots, stride)
     float *q, *out, *d_q;      // (block, stride); q is scaled, and in the backward pass `out` holds d_out
     float *q_t, *d_out_t;      // (stride, block)
-    // Each (keys, block). Only a routed head has a d_weights for every map, and a linear mix has no
-    // `weights`.
+    // Each (keys, block). Only a routed head has several d_weights, and a linear mix has no `weights`.
     float *scores[MAX_BRANCHES], *d_weights[MAX_BRANCHES], *weights;
 } Head;
 
@@ -104,8 +102,7 @@ typedef struct {
 Normaliser normaliser_start(const Head *head);
 // Takes note of a tile of masked scores.
 void normaliser_see(const Head *head, Normaliser *normaliser, const float *scores, Range tile);
-// After the last tile: exps = exp(scores - largest), which may be in place, their sums, and the map's
-// log_sums.
+// After the last tile: exps = exp(scores - largest), perhaps in place, their sums, and the map's log_sums.
 void normaliser_finish(Head *head, Normaliser *normaliser, float *exps, const float *scores, int64_t map);
 // All of the above for one map.
 Normaliser softmax(Head *head, float *exps, int64_t map);
@@ -121,8 +118,8 @@ ALWAYS_INLINE Vec load_log_sums(const Head *head, int64_t map, int i) {
 void drop_pairs(const Head *head, float *pairs, Range tile);
 
 // ---- mix_*.c: a block of each Mix -------------------------------------------------------------------------
-// Forward sets `out`. Backward finds d_out in `out` and d_out_t, sets d_q and d_lambdas, and adds to d_k and
-// d_v.
+// Forward sets `out`.
+// Backward finds d_out in `out` and d_out_t, sets d_q and d_lambdas, and adds to d_k and d_v.
 
 void linear_mix_forward(Head *head);  // single, difference and gated
 void linear_mix_backward(Head *head);

@@ -5,8 +5,7 @@
 
 // ---- Rotation ---------------------------------------------------------------------------------------------
 
-// The rows (r) of the two tables for one head of token t. A token's first heads are its queries, then its
-// keys.
+// The rows (r) of the two tables for one head of token t. `head` counts its queries, then its keys.
 typedef struct {
     const float *own, *other;
 } Turns;

@@ -118,8 +118,7 @@ static double slope_of(const Row *row, int64_t head) {
     return a <= power ? exp2(-8 * a / power) : exp2(-4 * (2 * (a - power) - 1) / power);
 }
 
-// In place: the scores in map (slots) become the logs of their softmax, which is 0 where the query cannot
-// see.
+// In place: the scores in map (slots) become the logs of their softmax, which gives a hidden key 0.
 static void log_softmax(const Row *row, Query query, double *map) {
     bool plus_one = row->config->softmax == SOFTMAX_PLUS_ONE;
     double slope = slope_of(row, query.head), largest = plus_one ? 0 : -INFINITY;

@@ -1,6 +1,5 @@
 // The judge: the model's forward pass in float64, written to be obviously right rather than fast.
-// It shares no arithmetic with the backends but dropout's hash, and finds tensors by their names in a
-// checkpoint.
+// It shares only dropout's hash with the backends, and finds tensors by their names in a checkpoint.
 #pragma once
 
 #include "lib/backend.h"
@@ -41,8 +40,9 @@ double *reference_zeros(int64_t count);
 // A new array (T, width): in (T, depth) through a layer's linear module, such as "mlp.c_fc".
 double *reference_linear(const Reference *model, int layer, const char *name, const double *in, int64_t T,
                          int64_t depth, int64_t width);
-// A new array (T, C): the heads' output, from the layer's normalised input (T, C).
-double *reference_attention(const Reference *model, int layer, const double *in, const Batch *batch, int row);
+// A new array (T, C): the heads' output for row `number`, from the layer's normalised input (T, C).
+double *reference_attention(const Reference *model, int layer, const double *in, const Batch *batch,
+                            int number);
 // What dropout multiplies one element by. The hash is all that the reference shares with the backends.
 double reference_dropout(const Batch *batch, int site, int row, int64_t head, int64_t line, int64_t element);
 // In place: x = gain * (x - mean) / sqrt(variance + epsilon) + bias. The mean is taken as 0 unless `centred`.

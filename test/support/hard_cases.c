@@ -58,8 +58,7 @@ static void copy_head(Subject *subject, int64_t to, int64_t from) {
     }
 }
 
-// Adds a constant to every score of the even key heads, and another to the odd, through a head's last
-// dimension.
+// Adds one constant to the even key heads' scores and another to the odd, through a head's last dimension.
 static void shift_scores(Subject *subject, float even, float odd) {
     const Attention *problem = problem_of(subject);
     const float query = 16;
@@ -135,8 +134,7 @@ void check_hard_cases(const BackendOptions *machine, int probes) {
             check_hard_case(&for_every_kind[i], attention_kind_name(kind), machine, probes);
 }
 
-// The window keeps the reference's work linear, and the factors at both ends of the tables are all still
-// used.
+// The window keeps the reference's work linear, and still uses both ends of the tables.
 void check_longest_xpos(const BackendOptions *machine) {
     Case test_case =
         case_of("--position xpos --qk-norm --window 3 --context %d --batch 1 --layers 1 --heads 1 "
