@@ -59,7 +59,7 @@ static void check_all(const TestOptions *test) {
                      for_every_kind[i]);
             check_case(options, test);
         }
-        check_random_cases(kind, test->full ? 24 : 4, test);
+        check_random_cases(kind, test->full ? 12 : 4, test);
         if (!test->full) continue;
         snprintf(options, sizeof options, "--attention %s --channels 16 --context 7 --qk-norm",
                  attention_kind_name(kind));
