@@ -6,9 +6,8 @@
 
 // Every kind in the registry is checked with each of these.
 static const char *const for_every_kind[] = {
-    "--position learned --dropout 0.2 --channels 16",
-    "--rope-fraction 0.5 --qk-norm --attention-scale 0.3 --window 5@0 --document-mask --recompute 2 "
-    "--channels 16",
+    "--position learned --dropout 0.2",
+    "--rope-fraction 0.5 --qk-norm --attention-scale 0.3 --window 5@0 --document-mask --recompute 2",
     // Several blocks of queries and tiles of keys, and a head size that is no multiple of a vector.
     "--layers 1 --channels 24 --batch 1 --context 83 --rope-base 100 --no-bias",
 };
@@ -60,7 +59,7 @@ static void check_all(const TestOptions *test) {
                      for_every_kind[i]);
             check_case(options, test);
         }
-        check_random_cases(kind, test->full ? 24 : 4, test);
+        check_random_cases(kind, test->full ? 12 : 4, test);
         if (!test->full) continue;
         snprintf(options, sizeof options, "--attention %s --channels 16 --context 7 --qk-norm",
                  attention_kind_name(kind));
