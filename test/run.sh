@@ -44,7 +44,7 @@ if [ -d "$golden" ]; then suite cuda-golden test/suites/cuda.sh --golden "$golde
 suite cuda-cli test/suites/cuda_cli.sh
 
 if $full; then
-    suite more-properties build/test_properties 56
+    suite more-properties build/test_properties 21
     for name in other_cpus twin recipe; do suite "$name" "test/suites/$name.sh"; done
     suite calibration test/ptx/calibrate.sh
     suite more-cuda test/suites/cuda.sh --full

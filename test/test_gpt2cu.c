@@ -48,12 +48,13 @@ static void check_bf16_kernels(int round) {
     }
 }
 
+// Plus-one goes without subln here, for the reason that check_attention gives.
 static void check_bf16_models(int round) {
     static const char *const extras[] = {
         "--position learned --vocab 300",
         "--qk-norm --rope-fraction 0.5 --key-offset stationary --recompute 2",
         "--position xpos --document-mask --no-bias --dropout 0.1",
-        "--position alibi --softmax plus-one --recompute 1"};
+        "--position alibi --softmax plus-one --subln none --recompute 1"};
     for (int kind = 0; attention_kind(kind); kind++) {
         char options[256];
         snprintf(options, sizeof options,

@@ -27,7 +27,7 @@ check() {
         pass "$name"
     else
         fail "$name"
-        grep -v '^PASS' "$scratch/check.log" | tail -n 30 | sed 's/^/    /'
+        { grep -v '^PASS' "$scratch/check.log" | tail -n 20 && grep '^FAIL' "$scratch/check.log"; } | sed 's/^/    /'
     fi
 }
 
