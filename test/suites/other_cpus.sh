@@ -16,9 +16,12 @@ else
 fi
 if [ "$(uname -m)" = x86_64 ]; then check "AVX-512 compiles" build_variant avx512 ARCH=-mavx512f; fi
 if command -v clang >/dev/null; then check "clang" passes clang env CC=clang; else lacking clang "it is not installed"; fi
+if ! command -v qemu-aarch64 >/dev/null || ! command -v aarch64-linux-gnu-gcc >/dev/null && [ "$(id -u)" = 0 ]; then
+    { apt-get update && apt-get install -y --no-install-recommends gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user; } >/dev/null 2>&1
+fi
 if command -v aarch64-linux-gnu-gcc >/dev/null && command -v qemu-aarch64 >/dev/null; then
     export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
     check "NEON under qemu" passes neon qemu-aarch64 CC=aarch64-linux-gnu-gcc ARCH=
 else
-    lacking NEON "it needs Debian's gcc-aarch64-linux-gnu and qemu-user"
+    lacking NEON "it needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user, which only root can install"
 fi
