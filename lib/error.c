@@ -15,3 +15,22 @@ void error_locate(Error *error, const char *place) {
     Error inner = *error;
     error_set(error, inner.status, "%s: %s", place, inner.message);
 }
+
+void error_append(Error *error, const char *format, ...) {
+    char sentence[sizeof error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(sentence, sizeof sentence, format, arguments);
+    va_end(arguments);
+    Error before = *error;
+    error_set(error, before.status, "%s %s", before.message, sentence);
+}
+
+void warn(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("warning: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+}

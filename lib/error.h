@@ -18,6 +18,12 @@ void error_set(Error *error, int status, const char *format, ...) PRINTF_LIKE(3)
 // Puts "place: " before the message, for a caller that knows which file the fault was in.
 void error_locate(Error *error, const char *place);
 
+// Adds a sentence, for a caller that knows what the user can do about it.
+void error_append(Error *error, const char *format, ...) PRINTF_LIKE(2);
+
+// Tells the user, on standard error, of something that does not stop the program.
+void warn(const char *format, ...) PRINTF_LIKE(1);
+
 // These are false, so that `return BAD_INPUT(error, ...)` both reports and fails.
 #define BAD_INPUT(error, ...) (error_set(error, STATUS_BAD_INPUT, __VA_ARGS__), false)
 #define FAILURE(error, ...) (error_set(error, STATUS_FAILED, __VA_ARGS__), false)

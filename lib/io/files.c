@@ -6,13 +6,16 @@
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "lib/numbers.h"
+
 // ---- Paths ------------------------------------------------------------------------------------------------
 
-static Path path_of(const char *first, const char *second, const char *third) {
+Path path_of(const char *first, const char *second, const char *third) {
     Path path;
     if (snprintf(path.text, sizeof path.text, "%s%s%s", first, second, third) >= (int)sizeof path.text)
         memset(path.text + sizeof path.text - 300, '_', 299);  // no file's name can be this long
@@ -21,6 +24,13 @@ static Path path_of(const char *first, const char *second, const char *third) {
 
 Path path_join(const char *folder, const char *name) {
     return path_of(folder, path_ends_with(folder, "/") ? "" : "/", name);
+}
+
+Path path_folder(const char *path) {
+    Path folder = path_of(path, "", "");
+    char *slash = strrchr(folder.text, '/');
+    *(slash ? slash + 1 : folder.text) = '\0';
+    return folder;
 }
 
 bool path_exists(const char *path) {
@@ -34,7 +44,7 @@ bool path_is_folder(const char *path) {
 }
 
 bool path_ends_with(const char *path, const char *ending) {
-    return strlen(path) >= strlen(ending) && strcmp(path + strlen(path) - strlen(ending), ending) == 0;
+    return strlen(path) >= strlen(ending) && strcasecmp(path + strlen(path) - strlen(ending), ending) == 0;
 }
 
 // ---- Reading ----------------------------------------------------------------------------------------------
@@ -81,6 +91,40 @@ void bytes_close(Bytes *bytes) {
     else
         free((void *)bytes->data);
     *bytes = (Bytes){0};
+}
+
+void bytes_expect_jumps(const Bytes *bytes) {
+    if (bytes->mapped) madvise((void *)bytes->data, bytes->size, MADV_RANDOM);
+}
+
+void bytes_release(const Bytes *bytes, int64_t first, int64_t count) {
+    enum { BLOCK = 2 << 20 };  // the system maps pages around the one asked for, within this much
+    if (!bytes->mapped) return;
+    int64_t begin = max64(0, first / BLOCK - 1) * BLOCK, end = min64(bytes->size, first + count + BLOCK);
+    madvise((void *)(bytes->data + begin), end - begin, MADV_DONTNEED);
+}
+
+int32_t bytes_int32(const Bytes *bytes, int64_t index) {
+    int32_t number = 0;
+    if (4 * index + 4 <= bytes->size) memcpy(&number, bytes->data + 4 * index, 4);
+    return number;
+}
+
+bool buffer_reserve(Buffer *buffer, int64_t more, Error *error) {
+    if (buffer->data && buffer->size + more <= buffer->room) return true;
+    int64_t room = max64(buffer->size + more, buffer->room + buffer->room / 2 + 64);
+    char *data = realloc(buffer->data, room);
+    if (!data) return OUT_OF_MEMORY(error);
+    buffer->data = data;
+    buffer->room = room;
+    return true;
+}
+
+bool buffer_append(Buffer *buffer, const void *data, int64_t size, Error *error) {
+    if (!buffer_reserve(buffer, size, error)) return false;
+    memcpy(buffer->data + buffer->size, data, size);
+    buffer->size += size;
+    return true;
 }
 
 // ---- Writing ----------------------------------------------------------------------------------------------
@@ -160,6 +204,11 @@ static bool add_path(PathList *list, const char *path, int depth, Error *error) 
 
 bool path_list_expand(PathList *list, const char *pattern, Error *error) {
     *list = (PathList){0};
+    return path_list_extend(list, pattern, error);
+}
+
+bool path_list_extend(PathList *list, const char *pattern, Error *error) {
+    int before = list->count;
     bool ok = true;
     if (path_exists(pattern) || !strpbrk(pattern, "*?[")) {
         ok = add_path(list, pattern, 0, error);
@@ -171,7 +220,7 @@ bool path_list_expand(PathList *list, const char *pattern, Error *error) {
             ok = add_path(list, matches.gl_pathv[i], 0, error);
         globfree(&matches);
     }
-    if (ok && list->count == 0) ok = BAD_INPUT(error, "%s: this folder holds no files.", pattern);
+    if (ok && list->count == before) ok = BAD_INPUT(error, "%s: this folder holds no files.", pattern);
     if (!ok) path_list_free(list);
     return ok;
 }

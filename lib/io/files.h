@@ -10,10 +10,14 @@ typedef struct {
     char text[4096];
 } Path;
 
-// "folder/name". A result that is too long stays too long, so that the system refuses it.
+// Three texts end to end, and "folder/name". A result that is too long stays so, and the system refuses it.
+Path path_of(const char *first, const char *second, const char *third);
 Path path_join(const char *folder, const char *name);
+// The path up to and with its last slash; empty if it has none.
+Path path_folder(const char *path);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
+// Capitals count as small letters, as they do on Windows.
 bool path_ends_with(const char *path, const char *ending);
 
 // A whole file in memory: mapped if it is large, so that only the parts in use are loaded.
@@ -25,6 +29,22 @@ typedef struct {
 
 bool bytes_open(Bytes *bytes, const char *path, Error *error);
 void bytes_close(Bytes *bytes);
+// Asks the system not to read ahead in a mapped file.
+void bytes_expect_jumps(const Bytes *bytes);
+// Gives back the memory that reading this part of a mapped file took. It can still be read again.
+void bytes_release(const Bytes *bytes, int64_t first, int64_t count);
+// The little-endian int32 with this index, or 0 past the end.
+int32_t bytes_int32(const Bytes *bytes, int64_t index);
+
+// Memory that grows. All zero is empty; free its data when done.
+typedef struct {
+    char *data;
+    int64_t size, room;
+} Buffer;
+
+// Makes room for `more` bytes after the present ones.
+bool buffer_reserve(Buffer *buffer, int64_t more, Error *error);
+bool buffer_append(Buffer *buffer, const void *data, int64_t size, Error *error);
 
 // Writing a file whole or not at all: it gets its name only once it is on the disk.
 typedef struct {
@@ -52,4 +72,6 @@ typedef struct {
 // The files that a file name, a folder or a glob stands for, in order of name. Hidden files in folders are
 // left out.
 bool path_list_expand(PathList *list, const char *pattern, Error *error);
+// Adds those of one more pattern to the list. After a failure the list is empty.
+bool path_list_extend(PathList *list, const char *pattern, Error *error);
 void path_list_free(PathList *list);

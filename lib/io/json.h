@@ -12,6 +12,7 @@ typedef enum { JSON_NULL, JSON_BOOL, JSON_NUMBER, JSON_STRING, JSON_ARRAY, JSON_
 
 typedef struct Json {
     JsonType type;
+    int size;            // of a string's text, in bytes
     char *key;           // if it is a member of an object
     char *text;          // a string's decoded bytes, any other scalar as written, or "" for a container
     struct Json *items;  // of an array or object
@@ -20,11 +21,16 @@ typedef struct Json {
 
 // On failure nothing is left to free.
 bool json_parse(Json *json, const char *text, int64_t size, Error *error);
+// For one line of a data set, which may hold what Python writes and strict JSON forbids or C cannot hold:
+// NaN and Infinity, \u0000, and half a surrogate pair, which becomes U+FFFD.
+bool json_parse_record(Json *json, const char *text, int64_t size, Error *error);
 bool json_read_file(Json *json, const char *path, Error *error);
 void json_free(Json *json);
 
 // The last member of that name; NULL if there is none, or if `object` is NULL or no object.
 const Json *json_member(const Json *object, const char *key);
+// The member's text if it is a string, else NULL.
+const char *json_string(const Json *object, const char *key);
 // False unless `value` is a whole number from 0 to 2^53.
 bool json_count(const Json *value, int64_t *count);
 const char *json_type_name(JsonType type);

@@ -9,14 +9,18 @@
 
 typedef struct {
     const char *start, *at, *end;
+    bool is_record;
     Error *error;
 } Parser;
 
 static bool expected(const Parser *parser, const char *what) {
+    const char *verb = parser->at == parser->end ? "ends without" : "lacks";
+    if (parser->is_record)
+        return BAD_INPUT(parser->error, "at column %d it %s %s.", (int)(parser->at - parser->start) + 1, verb,
+                         what);
     int line = 1;
     for (const char *c = parser->start; c < parser->at; c++) line += *c == '\n';
-    return BAD_INPUT(parser->error, "this is not valid JSON: line %d %s %s.", line,
-                     parser->at == parser->end ? "ends without" : "lacks", what);
+    return BAD_INPUT(parser->error, "this is not valid JSON: line %d %s %s.", line, verb, what);
 }
 
 static int peek(const Parser *parser) { return parser->at < parser->end ? (unsigned char)*parser->at : EOF; }
@@ -41,6 +45,7 @@ static bool accept_digits(Parser *parser) {
 
 static bool accept_number(Parser *parser) {
     accept(parser, "-");
+    if (parser->is_record && (accept(parser, "NaN") || accept(parser, "Infinity"))) return true;
     if (!accept(parser, "0") && !accept_digits(parser)) return false;
     if (accept(parser, ".") && !accept_digits(parser)) return false;
     if (!accept(parser, "e") && !accept(parser, "E")) return true;
@@ -68,15 +73,18 @@ static int decode_escape(Parser *parser, char *out) {
         return 1;
     }
     uint32_t code = 0, low = 0;
-    if (!accept(parser, "u") || !accept_hex(parser, &code) || code == 0) return 0;
-    if (code < 0xd800 || code > 0xdfff) return utf8_encode(out, code);
-    if (code > 0xdbff || !accept(parser, "\\u") || !accept_hex(parser, &low) || low >> 10 != 0xdc00 >> 10)
-        return 0;
-    return utf8_encode(out, 0x10000 + ((code & 0x3ff) << 10 | (low & 0x3ff)));
+    if (!accept(parser, "u") || !accept_hex(parser, &code) || (code == 0 && !parser->is_record)) return 0;
+    if (!is_surrogate(code)) return utf8_encode(out, code);
+    Parser ahead = *parser;
+    if (accept(&ahead, "\\u") && accept_hex(&ahead, &low) && is_surrogate_pair(code, low)) {
+        *parser = ahead;
+        return utf8_encode(out, join_surrogates(code, low));
+    }
+    return parser->is_record ? utf8_encode(out, REPLACEMENT_CHARACTER) : 0;
 }
 
 // Reads on from just after the opening quote.
-static bool parse_string(Parser *parser, char **text) {
+static bool parse_string(Parser *parser, char **text, int *decoded_size) {
     int64_t size = 0, left = parser->end - parser->at;  // decoding never makes a string longer
     while (size < left && parser->at[size] != '"') size += parser->at[size] == '\\' ? 2 : 1;
     char *out = *text = calloc(size + 1, 1);
@@ -91,6 +99,7 @@ static bool parse_string(Parser *parser, char **text) {
         if (written == 0) return expected(parser, "a valid escape after a backslash");
         out += written;
     }
+    *decoded_size = (int)(out - *text);
     return true;
 }
 
@@ -110,7 +119,8 @@ static Json *append_item(Json *json) {
 static bool parse_key(Parser *parser, Json *member) {
     skip_space(parser);
     if (!accept(parser, "\"")) return expected(parser, "a key in double quotes");
-    if (!parse_string(parser, &member->key)) return false;
+    int unused = 0;
+    if (!parse_string(parser, &member->key, &unused)) return false;
     skip_space(parser);
     return accept(parser, ":") || expected(parser, "a colon after a key");
 }
@@ -137,7 +147,7 @@ static bool parse_value(Parser *parser, Json *json, int depth) {
     const char *first = parser->at;
     if (accept(parser, "\"")) {
         json->type = JSON_STRING;
-        return parse_string(parser, &json->text);
+        return parse_string(parser, &json->text, &json->size);
     }
     if (accept(parser, "{"))
         json->type = JSON_OBJECT;
@@ -157,16 +167,24 @@ static bool parse_value(Parser *parser, Json *json, int depth) {
     return !container || parse_items(parser, json, depth);
 }
 
-bool json_parse(Json *json, const char *text, int64_t size, Error *error) {
+static bool parse(Json *json, const char *text, int64_t size, bool is_record, Error *error) {
     *json = (Json){0};
     if (size > JSON_MAX_BYTES) return BAD_INPUT(error, "the JSON is over %d MiB long.", JSON_MAX_BYTES >> 20);
-    Parser parser = {text, text, text + size, error};
+    Parser parser = {text, text, text + size, is_record, error};
     accept(&parser, "\xef\xbb\xbf");  // the byte-order mark that Windows editors add
     bool ok = parse_value(&parser, json, 0);
     skip_space(&parser);
     if (ok && parser.at != parser.end) ok = expected(&parser, "an end after the value");
     if (!ok) json_free(json);
     return ok;
+}
+
+bool json_parse(Json *json, const char *text, int64_t size, Error *error) {
+    return parse(json, text, size, false, error);
+}
+
+bool json_parse_record(Json *json, const char *text, int64_t size, Error *error) {
+    return parse(json, text, size, true, error);
 }
 
 bool json_read_file(Json *json, const char *path, Error *error) {
@@ -191,6 +209,11 @@ const Json *json_member(const Json *object, const char *key) {
     for (int i = object->count - 1; i >= 0; i--)
         if (strcmp(object->items[i].key, key) == 0) return &object->items[i];
     return NULL;
+}
+
+const char *json_string(const Json *object, const char *key) {
+    const Json *member = json_member(object, key);
+    return member && member->type == JSON_STRING ? member->text : NULL;
 }
 
 bool json_count(const Json *value, int64_t *count) {

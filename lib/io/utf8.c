@@ -22,3 +22,9 @@ int utf8_encode(char *out, uint32_t code_point) {
     out[0] = (char)(lead[length] | code_point);
     return length;
 }
+
+uint32_t utf8_decode(const char *text, int length) {
+    uint32_t code_point = (unsigned char)text[0] & (length == 1 ? 0x7f : 0x7f >> length);
+    for (int i = 1; i < length; i++) code_point = code_point << 6 | (text[i] & 0x3f);
+    return code_point;
+}
