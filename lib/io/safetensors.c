@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/io/signature.h"
 #include "lib/numbers.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -17,6 +18,54 @@ int64_t shape_elements(Shape shape) {
     return elements;
 }
 
+// ---- Numbers ----------------------------------------------------------------------------------------------
+
+// bf16 is the upper half of a float.
+float bf16_to_float(uint16_t bits) {
+    uint32_t wide = (uint32_t)bits << 16;
+    float value;
+    memcpy(&value, &wide, sizeof value);
+    return value;
+}
+
+// fp16 is a sign, five bits of exponent and ten of fraction.
+float f16_to_float(uint16_t bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    float size = exponent == 0    ? ldexpf((float)fraction, -24)
+                 : exponent == 31 ? (fraction ? NAN : INFINITY)
+                                  : ldexpf((float)(1024 + fraction), exponent - 25);
+    return bits >> 15 ? -size : size;
+}
+
+// ---- Refusals ---------------------------------------------------------------------------------------------
+
+bool missing_tensor(const char *name, Error *error) {
+    return BAD_INPUT(error, "there is no tensor %s, which these settings need.", name);
+}
+
+static void format_shape(char *out, size_t size, Shape shape) {
+    out[0] = '\0';
+    for (int i = 0, used = 0; i < shape.rank; i++)
+        used += snprintf(out + used, size - used, "%s%" PRId64, i ? ", " : "", shape.sizes[i]);
+}
+
+bool check_shape(Shape found, Shape wanted, const char *name, Error *error) {
+    char found_text[96], wanted_text[96];
+    format_shape(found_text, sizeof found_text, found);
+    format_shape(wanted_text, sizeof wanted_text, wanted);
+    return strcmp(found_text, wanted_text) == 0 ||
+           BAD_INPUT(error, "%s has shape [%s], but these settings need [%s].", name, found_text,
+                     wanted_text);
+}
+
+bool check_finite(const float *values, int64_t count, const char *name, Error *error) {
+    for (int64_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            return BAD_INPUT(error, "element %" PRId64 " of %s is %s. Use an undamaged checkpoint.", i, name,
+                             isnan(values[i]) ? "NaN" : "infinite");
+    return true;
+}
+
 // ---- Reading ----------------------------------------------------------------------------------------------
 
 static bool read_offsets(const Json *entry, int64_t *begin, int64_t *end) {
@@ -25,18 +74,20 @@ static bool read_offsets(const Json *entry, int64_t *begin, int64_t *end) {
            json_count(&offsets->items[0], begin) && json_count(&offsets->items[1], end) && *begin <= *end;
 }
 
-static bool read_header(Safetensors *file, Error *error) {
+bool safetensors_parse(Safetensors *file, Error *error) {
     uint64_t length = 0;
     if (file->file.size >= 8) memcpy(&length, file->file.data, 8);
+    if (length > UINT32_MAX && !refuse_foreign(&file->file, "a safetensors file", error)) return false;
     if (length < 2 || length > (uint64_t)file->file.size - 8)
         return BAD_INPUT(error,
                          "it is cut short or is not a safetensors file: its header does not fit its %" PRId64
-                         " bytes.",
+                         " bytes. Copy or download it again.",
                          file->file.size);
     file->data = file->file.data + 8 + length;
     file->data_bytes = file->file.size - 8 - (int64_t)length;
     if (!json_parse(&file->header, file->file.data + 8, (int64_t)length, error)) return false;
     if (file->header.type != JSON_OBJECT) return BAD_INPUT(error, "its header is not a JSON object.");
+    if (file->header.count > MAX_TENSORS) return BAD_INPUT(error, "it has over %d tensors.", MAX_TENSORS);
     int64_t promised = 0;
     for (int i = 0; i < file->header.count; i++) {
         const Json *entry = &file->header.items[i];
@@ -56,7 +107,7 @@ bool safetensors_open(Safetensors *file, const char *path, Error *error) {
     *file = (Safetensors){0};
     snprintf(file->path.text, sizeof file->path.text, "%s", path);
     if (!bytes_open(&file->file, path, error)) return false;
-    if (read_header(file, error)) return true;
+    if (safetensors_parse(file, error)) return true;
     safetensors_close(file);
     return FAILED_IN(error, path);
 }
@@ -75,39 +126,38 @@ static bool read_shape(const Json *entry, Shape *shape) {
     return true;
 }
 
-static void format_shape(char *out, size_t size, Shape shape) {
-    out[0] = '\0';
-    for (int i = 0, used = 0; i < shape.rank; i++)
-        used += snprintf(out + used, size - used, "%s%" PRId64, i ? ", " : "", shape.sizes[i]);
-}
-
 static bool check_entry(const Json *entry, const char *name, Shape wanted, Error *error) {
-    if (!entry) return BAD_INPUT(error, "there is no tensor %s, which these settings need.", name);
-    const Json *type = json_member(entry, "dtype");
-    if (!type || strcmp(type->text, "F32") != 0)
-        return BAD_INPUT(error, "%s is of type '%s'. Save it as F32.", name, type ? type->text : "");
+    if (!entry) return missing_tensor(name, error);
     Shape shape = {0};
     if (!read_shape(entry, &shape)) return BAD_INPUT(error, "the header gives no valid shape for %s.", name);
-    char found_text[96], wanted_text[96];
-    format_shape(found_text, sizeof found_text, shape);
-    format_shape(wanted_text, sizeof wanted_text, wanted);
-    return strcmp(found_text, wanted_text) == 0 ||
-           BAD_INPUT(error, "%s has shape [%s], but these settings need [%s].", name, found_text,
-                     wanted_text);
+    return check_shape(shape, wanted, name, error);
+}
+
+static void widen(float *out, const char *data, int64_t count, float (*to_float)(uint16_t)) {
+    for (int64_t i = 0; i < count; i++) {
+        uint16_t bits;
+        memcpy(&bits, data + 2 * i, sizeof bits);  // a tensor need not be aligned
+        out[i] = to_float(bits);
+    }
 }
 
 static bool read_tensor(const Safetensors *file, float *out, const char *name, Shape shape, Error *error) {
     const Json *entry = json_member(&file->header, name);
     if (!check_entry(entry, name, shape, error)) return false;
+    const char *type = json_string(entry, "dtype") ? json_string(entry, "dtype") : "";
+    bool whole = strcmp(type, "F32") == 0, half = strcmp(type, "F16") == 0;
+    if (!whole && !half && strcmp(type, "BF16") != 0)
+        return BAD_INPUT(error, "%s is of type '%s'. Save it as F32, F16 or BF16.", name, type);
     int64_t begin = 0, end = 0, count = shape_elements(shape);
-    if (!read_offsets(entry, &begin, &end) || end - begin != count * (int64_t)sizeof(float))
+    if (!read_offsets(entry, &begin, &end) || end > file->data_bytes ||
+        end - begin != count * (whole ? 4 : 2))
         return BAD_INPUT(error, "the data_offsets of %s do not fit its shape.", name);
-    memcpy(out, file->data + begin, end - begin);
-    for (int64_t i = 0; i < count; i++)
-        if (!isfinite(out[i]))
-            return BAD_INPUT(error, "element %" PRId64 " of %s is %s. Use an undamaged checkpoint.", i, name,
-                             isnan(out[i]) ? "NaN" : "infinite");
-    return true;
+    if (whole)
+        memcpy(out, file->data + begin, end - begin);
+    else
+        widen(out, file->data + begin, count, half ? f16_to_float : bf16_to_float);
+    bytes_release(&file->file, file->data + begin - file->file.data, end - begin);
+    return check_finite(out, count, name, error);
 }
 
 bool safetensors_read(const Safetensors *file, float *out, const char *name, Shape shape, Error *error) {

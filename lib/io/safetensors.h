@@ -4,7 +4,7 @@
 #include "lib/io/files.h"
 #include "lib/io/json.h"
 
-enum { MAX_RANK = 4 };
+enum { MAX_RANK = 4, MAX_TENSORS = 1 << 16 };
 
 typedef struct {
     int rank;
@@ -20,9 +20,11 @@ typedef struct {
 } Safetensors;
 
 bool safetensors_open(Safetensors *file, const char *path, Error *error);
+// The same for a file->file that is already in memory. Close it even after a failure.
+bool safetensors_parse(Safetensors *file, Error *error);
 void safetensors_close(Safetensors *file);
 
-// Reads one fp32 tensor, which must have this shape and only finite values.
+// Reads one F32, F16 or BF16 tensor as floats. It must have this shape and only finite values.
 bool safetensors_read(const Safetensors *file, float *out, const char *name, Shape shape, Error *error);
 
 typedef struct {
@@ -34,3 +36,11 @@ typedef struct {
 bool safetensors_write_header(FILE *file, const TensorEntry *entries, int count, Error *error);
 
 int64_t shape_elements(Shape shape);
+
+float bf16_to_float(uint16_t bits);
+float f16_to_float(uint16_t bits);
+
+// The ways in which a stored tensor is refused: it is not there, is misshapen, or holds NaN or an infinity.
+bool missing_tensor(const char *name, Error *error);
+bool check_shape(Shape found, Shape wanted, const char *name, Error *error);
+bool check_finite(const float *values, int64_t count, const char *name, Error *error);
