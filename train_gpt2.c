@@ -206,7 +206,7 @@ bool model_evaluate(Model *model, double *loss, const Loader *loader, int64_t wi
     }
     Totals totals;
     if (!on->collect(on, &totals, none, error)) return false;
-    *loss = totals.loss / ((double)windows * loader->length);
+    *loss = windows ? totals.loss / ((double)windows * loader->length) : 0;
     return true;
 }
 
@@ -340,9 +340,10 @@ bool train_step(Job *job, StepResult *result, int64_t step, Error *error) {
 
 static bool validate(Job *job, Run *run, Error *error) {
     double loss = 0;
-    if (job->val_windows == 0) return true;
-    if (!model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error)) return false;
-    return run_record_validation(run, loss, error);
+    Score score;
+    if (job->val_windows == 0 && !job->options.hellaswag) return true;
+    return model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error) &&
+           score_hellaswag(job, &score, error) && run_record_validation(run, loss, &score, error);
 }
 
 // What falls due between steps: at every so many, and after the last.
@@ -380,6 +381,7 @@ static bool train(Job *job, Error *error) {
 static bool perform(Job *job, Error *error) {
     if (job->options.help) return command_help(&job->options);
     if (job->options.version) return command_version();
+    if (job->options.command == COMMAND_TOKENIZE) return command_tokenize(job, error);
     if (!job_plan(job, error)) return false;
     if (job->options.dry_run) return command_dry_run(job);
     if (!job_start(job, error)) return false;

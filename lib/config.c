@@ -18,7 +18,7 @@ static const char *subln_name(int i) {
     return (const char *[]){"rms", "rms-plain", "layer", "none", NULL}[i];
 }
 static const char *stagger_name(int i) { return (const char *[]){"slot", "head-parity", "none", NULL}[i]; }
-static const char *tokenizer_name(int i) { return (const char *[]){"none", "bytes", NULL}[i]; }
+static const char *tokenizer_name(int i) { return (const char *[]){"none", "bytes", "bpe", NULL}[i]; }
 static const char *softmax_name(int i) { return (const char *[]){"standard", "plus-one", NULL}[i]; }
 static const char *key_offset_name(int i) {
     return (const char *[]){"none", "stationary", "quarters", NULL}[i];
@@ -34,8 +34,8 @@ const Field size_fields[] = {
      .key = "vocab_size"},
     {"eos-token", "the id that starts a document; by default the tokenizer's", FIELD_INT, AT(eos_token), 0,
      1 << 24, DERIVED, .key = "eos_token_id"},
-    {"tokenizer", "how text becomes ids, by default bytes", FIELD_CHOICE, AT(tokenizer), .flags = DERIVED,
-     .key = "attnc_tokenizer", .choice = tokenizer_name},
+    {NULL, "how text becomes ids", FIELD_CHOICE, AT(tokenizer), .key = "attnc_tokenizer",
+     .choice = tokenizer_name},
     {NULL, "the trained context", FIELD_INT, AT(positions), 1, MAX_CONTEXT, .key = "n_positions"},
     {NULL, "LayerNorm's epsilon", FIELD_REAL, AT(norm_epsilon), 0, 1, ABOVE_MIN, .key = "layer_norm_epsilon"},
     {0},
@@ -217,9 +217,31 @@ static bool check_foreign_keys(const Json *json, Error *error) {
     return true;
 }
 
+static bool check_mlp_width(const ModelConfig *config, const Json *json, Error *error) {
+    const Json *value = json_member(json, "n_inner");
+    int64_t width = 0;
+    if (!value || value->type == JSON_NULL || (json_count(value, &width) && width == 4LL * config->channels))
+        return true;
+    return BAD_INPUT(error, "n_inner is '%s', but this program computes only 4 x n_embd, %d.", value->text,
+                     4 * config->channels);
+}
+
+// `transformers` has a second name for four of the sizes, which wins over the first.
+static const Json *value_of(const Json *json, const char *key) {
+    static const char *const aliases[][2] = {{"n_layer", "num_hidden_layers"},
+                                             {"n_head", "num_attention_heads"},
+                                             {"n_embd", "hidden_size"},
+                                             {"n_positions", "max_position_embeddings"}};
+    for (int i = 0; i < COUNT_OF(aliases); i++)
+        if (strcmp(key, aliases[i][0]) == 0 && json_member(json, aliases[i][1]))
+            return json_member(json, aliases[i][1]);
+    const Json *value = json_member(json, key);
+    return value && value->type == JSON_NULL && strcmp(key, "eos_token_id") == 0 ? NULL : value;
+}
+
 static bool read_fields(ModelConfig *config, const Field *fields, const Json *json, Error *error) {
     for (const Field *field = fields; field->help; field++) {
-        const Json *value = json_member(json, field->key);
+        const Json *value = value_of(json, field->key);
         if (value && !field_read_json(field, config, value, config->layers, error)) return false;
     }
     return true;
@@ -230,7 +252,7 @@ bool config_read_json(ModelConfig *config, const Json *json, Error *error) {
     if (json->type != JSON_OBJECT)
         return BAD_INPUT(error, "it holds %s, not an object of settings.", json_type_name(json->type));
     return check_foreign_keys(json, error) && read_fields(config, size_fields, json, error) &&
-           read_fields(config, variant_fields, json, error);
+           read_fields(config, variant_fields, json, error) && check_mlp_width(config, json, error);
 }
 
 static bool is_plain_gpt2(const ModelConfig *config) {

@@ -29,6 +29,7 @@ enum {
     FOR_SAMPLE = 128,
     NOT_FOR_TRAINING = 256,
     MAY_BE_EMPTY = 512,
+    FOR_TOKENIZE = 1024,
 };
 
 typedef struct {

@@ -71,16 +71,19 @@ static bool names_field(const char *label, const Field *field, const char **impl
     return strcmp(label + (negated ? 5 : 2), field->name) == 0;
 }
 
+// Two commands may each have an option of one name.
 static bool find_option(Argument *argument, const Syntax *syntax, Error *error) {
+    bool another_command_has_it = false;
     for (argument->group = syntax->groups; argument->group->title; argument->group++) {
         for (argument->field = argument->group->fields; argument->field->help; argument->field++) {
             if (!names_field(argument->label, argument->field, &argument->value)) continue;
-            return is_offered(syntax, argument->group, argument->field) ||
-                   BAD_INPUT(error, "%s is not an option of this command. See %s --help.", argument->label,
-                             syntax->command);
+            if (is_offered(syntax, argument->group, argument->field)) return true;
+            another_command_has_it = true;
         }
     }
-    return refuse_unknown(syntax, argument->label, error);
+    if (!another_command_has_it) return refuse_unknown(syntax, argument->label, error);
+    return BAD_INPUT(error, "%s is not an option of this command. See %s --help.", argument->label,
+                     syntax->command);
 }
 
 // ---- Reading the words ------------------------------------------------------------------------------------
@@ -106,14 +109,22 @@ static bool parse_one(Argument *argument, const Syntax *syntax, int count, char 
 }
 
 bool arguments_parse(Arguments *arguments, const Syntax *syntax, int count, char **words, Error *error) {
-    *arguments = (Arguments){.items = calloc(count + 1, sizeof(Argument))};
-    if (!arguments->items) return OUT_OF_MEMORY(error);
-    for (int at = 0; at < count; arguments->count++)
-        if (!parse_one(&arguments->items[arguments->count], syntax, count, words, &at, error)) return false;
+    *arguments = (Arguments){.items = calloc(count + 1, sizeof(Argument)),
+                             .operands = calloc(count + 1, sizeof(char *))};
+    if (!arguments->items || !arguments->operands) return OUT_OF_MEMORY(error);
+    for (int at = 0; at < count;) {
+        if (syntax->takes_operands && words[at][0] != '-')
+            arguments->operands[arguments->operand_count++] = words[at++];
+        else if (!parse_one(&arguments->items[arguments->count++], syntax, count, words, &at, error))
+            return false;
+    }
     return true;
 }
 
-void arguments_free(Arguments *arguments) { free(arguments->items); }
+void arguments_free(Arguments *arguments) {
+    free(arguments->items);
+    free(arguments->operands);
+}
 
 const char *arguments_value(const Arguments *arguments, const char *name) {
     for (int i = arguments->count - 1; i >= 0; i--)

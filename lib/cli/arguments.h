@@ -16,6 +16,7 @@ typedef struct {
     const char *command;                                          // as typed, for messages
     const FieldGroup *groups;                                     // ends with a group that has no title
     bool (*offers)(const FieldGroup *group, const Field *field);  // NULL accepts all
+    bool takes_operands;  // words that belong to no option, such as files
 } Syntax;
 
 typedef struct {
@@ -28,6 +29,8 @@ typedef struct {
 typedef struct {
     Argument *items;
     int count;
+    const char **operands;
+    int operand_count;
 } Arguments;
 
 // Matches each word to its option, without yet reading the values. Free the result even after a failure.

@@ -26,18 +26,28 @@ bool command_dry_run(const Job *job) {
     return true;
 }
 
+bool finish_printing(Error *error) {
+    return (fflush(stdout) == 0 && !ferror(stdout)) || write_failed("standard output", error);
+}
+
 bool command_eval(Job *job, Error *error) {
     double loss = 0;
-    if (!model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error)) return false;
-    if (!isfinite(loss)) {
+    Score score;
+    if (!model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error) ||
+        !score_hellaswag(job, &score, error))
+        return false;
+    if (!isfinite(loss + score.loss)) {
         error_set(error, STATUS_DIVERGED, "%s: the model's loss is %g, so its run had diverged.",
-                  job->options.init, loss);
+                  job->options.init, loss + score.loss);
         return false;
     }
     JsonWriter json = {.file = stdout};
     json_begin_object(&json, NULL);
-    json_write_double(&json, "val_loss", loss);
-    json_write_int(&json, "tokens", job->val_windows * job->val.length);
+    if (job->val_windows) {
+        json_write_double(&json, "val_loss", loss);
+        json_write_int(&json, "tokens", job->val_windows * job->val.length);
+    }
+    score_write_json(&score, &json);
     json_end_object(&json);
-    return true;
+    return finish_printing(error);
 }

@@ -13,6 +13,12 @@ bool command_eval(Job *job, Error *error);
 // The members that --dry-run and run.json share.
 void write_model_costs(JsonWriter *json, const Job *job);
 
+// Fails if what was printed could not be written.
+bool finish_printing(Error *error);
+
+// tokenize.c
+bool command_tokenize(Job *job, Error *error);
+
 // sample.c
 bool command_sample(Job *job, Error *error);
 // A sample in the middle of a run, if the model has a tokenizer.

@@ -8,51 +8,43 @@
 #include "lib/io/checkpoint.h"
 #include "lib/numbers.h"
 
-// ---- The vocabulary and the context -----------------------------------------------------------------------
+// ---- The data and the context -----------------------------------------------------------------------------
 
 static bool open_data(Job *job, Error *error) {
     const Options *options = &job->options;
     if (options->command == COMMAND_TRAIN && !options->train && !options->dry_run)
         return BAD_INPUT(
             error, "there is nothing to train on. Give --train a text file or token shards, or see --help.");
-    if (options->command == COMMAND_EVAL && !options->val && !options->dry_run)
-        return BAD_INPUT(error, "eval needs data. Give --val a text file or token shards.");
+    if (options->command == COMMAND_EVAL && !options->val && !options->hellaswag && !options->dry_run)
+        return BAD_INPUT(error,
+                         "eval needs data. Give --val a text file or token shards, or --hellaswag its file.");
     return (!options->train || corpus_open(&job->train_corpus, options->train, error)) &&
-           (!options->val || corpus_open(&job->val_corpus, options->val, error));
+           (!options->val || corpus_open(&job->val_corpus, options->val, error)) &&
+           (!options->hellaswag || bytes_open(&job->hellaswag_file, options->hellaswag, error));
 }
 
-// A new model takes the bytes tokenizer's vocabulary for text, and GPT-2's for token files and presets.
-static void choose_new_vocabulary(Options *options, bool has_text) {
-    ModelConfig *model = &options->model;
-    bool unspecified = !options->train && !options->preset && !options->vocab_given;
-    if (!options->tokenizer_given && (has_text || unspecified)) model->tokenizer = TOKENIZER_BYTES;
-    bool bytes = model->tokenizer == TOKENIZER_BYTES;
-    if (bytes && !options->vocab_given) model->vocab = BYTES_VOCAB;
-    if (!options->eos_token_given)
-        model->eos_token = bytes ? BYTES_EOS_TOKEN : (int)min64(GPT2_EOS_TOKEN, model->vocab - 1);
+static bool read_hellaswag(Job *job, Error *error) {
+    const Options *options = &job->options;
+    if (!options->hellaswag) return true;
+    if (!hellaswag_is_tokenized(&job->hellaswag_file) && !job->tokenizer.vocab)
+        return BAD_INPUT(error,
+                         "%s: text needs a tokenizer, and this model has none. Give --tokenizer a folder "
+                         "such as `data/get tokenizer` makes.",
+                         options->hellaswag);
+    return hellaswag_parse(&job->hellaswag, &job->hellaswag_file, &job->tokenizer, options->model.vocab,
+                           error) ||
+           FAILED_IN(error, options->hellaswag);
 }
 
-static bool settle_vocabulary(Job *job, Error *error) {
-    Options *options = &job->options;
-    ModelConfig *model = &options->model;
-    bool has_text =
-        job->train_corpus.has_text || job->val_corpus.has_text || options->command == COMMAND_SAMPLE;
-    if (!options->init) choose_new_vocabulary(options, has_text);
-    // A stored model that names no tokenizer, but has exactly the bytes tokenizer's ids, can only mean that
-    // one.
-    if (has_text && !options->tokenizer_given && model->vocab == BYTES_VOCAB &&
-        model->eos_token == BYTES_EOS_TOKEN)
-        model->tokenizer = TOKENIZER_BYTES;
-    if (has_text && model->tokenizer == TOKENIZER_NONE)
-        return BAD_INPUT(error, "text needs a tokenizer, and this model has none. Use token shards, or "
-                                "--tokenizer bytes if its ids are bytes.");
-    if (model->tokenizer == TOKENIZER_BYTES && model->vocab < BYTES_VOCAB)
-        return BAD_INPUT(error, "the bytes tokenizer has %d ids, but the model's --vocab is %d.", BYTES_VOCAB,
-                         model->vocab);
-    if (options->eos_token_given && model->eos_token >= model->vocab)
-        return BAD_INPUT(error, "--eos-token is %d, but the vocabulary's ids are 0 to %d.", model->eos_token,
-                         model->vocab - 1);
-    return true;
+static bool tokenize_data(Job *job, Error *error) {
+    const Options *options = &job->options;
+    bool has_text = job->train_corpus.has_text || job->val_corpus.has_text ||
+                    options->command == COMMAND_SAMPLE ||
+                    (options->init && options->hellaswag && !hellaswag_is_tokenized(&job->hellaswag_file));
+    int threads = tokenizing_threads(options);
+    return settle_vocabulary(job, has_text, error) && read_hellaswag(job, error) &&
+           corpus_tokenize(&job->train_corpus, &job->tokenizer, threads, error) &&
+           corpus_tokenize(&job->val_corpus, &job->tokenizer, threads, error);
 }
 
 static bool settle_context(Options *options, Error *error) {
@@ -146,7 +138,7 @@ static bool check_combinations(const Options *options, Error *error) {
 
 bool job_plan(Job *job, Error *error) {
     Options *options = &job->options;
-    if (!check_combinations(options, error) || !open_data(job, error) || !settle_vocabulary(job, error) ||
+    if (!check_combinations(options, error) || !open_data(job, error) || !tokenize_data(job, error) ||
         !settle_context(options, error) || !config_check(&options->model, error) || !split_data(job, error) ||
         !settle_steps(job, error))
         return false;
@@ -182,14 +174,17 @@ static bool check_memory(Job *job, Error *error) {
     if (rows > 0)
         snprintf(advice, sizeof advice, "The largest --batch that fits is %d%s.", rows,
                  job->model.use.training ? "; --tokens-per-step keeps a step's size" : "");
-    return BAD_INPUT(error, "the model needs %s of memory, but %s is free. %s",
-                     as_bytes(job->memory_bytes).text, as_bytes(available).text, advice);
+    return BAD_INPUT(error, "%s needs %s of memory, but %s is free. %s",
+                     job->options.init ? job->options.init : "the model", as_bytes(job->memory_bytes).text,
+                     as_bytes(available).text, advice);
 }
 
 static bool give_weights(Job *job, Error *error) {
     const Options *options = &job->options;
     Model *model = &job->model;
-    if (options->init) return checkpoint_read(&model->parameters, job->on, options->init, WEIGHTS, error);
+    if (options->init)
+        return checkpoint_read(&model->parameters, job->on, options->init, WEIGHTS, error) &&
+               checkpoint_verify_weights(options->init, error);
     for (int layer = 0; options->zero_attention_proj && layer < model->config.layers; layer++)
         model->blocks[layer].attention_proj->deviation = 0;
     return parameters_initialise(&model->parameters, job->on, options->seed, error);
@@ -197,10 +192,9 @@ static bool give_weights(Job *job, Error *error) {
 
 bool job_start(Job *job, Error *error) {
     int vocab = job->options.model.vocab;
-    uint64_t unused = 0;
-    return corpus_fingerprint(&job->train_corpus, &job->fingerprint, vocab, error) &&
-           corpus_fingerprint(&job->val_corpus, &unused, vocab, error) && job->on->open(job->on, error) &&
-           check_memory(job, error) && model_allocate(&job->model, error) &&
+    return corpus_fingerprint(&job->train_corpus, &job->train_fingerprint, vocab, error) &&
+           corpus_fingerprint(&job->val_corpus, &job->val_fingerprint, vocab, error) &&
+           job->on->open(job->on, error) && check_memory(job, error) && model_allocate(&job->model, error) &&
            batch_create(&job->batch, job->model.use.rows, job->model.use.length, error) &&
            give_weights(job, error);
 }
@@ -211,4 +205,8 @@ void job_free(Job *job) {
     if (job->on) job->on->destroy(job->on);
     corpus_close(&job->train_corpus);
     corpus_close(&job->val_corpus);
+    bytes_close(&job->hellaswag_file);
+    hellaswag_free(&job->hellaswag);
+    tokenizer_free(&job->tokenizer);
+    arguments_free(&job->options.arguments);
 }

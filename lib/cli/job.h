@@ -2,13 +2,17 @@
 #pragma once
 
 #include "lib/cli/options.h"
+#include "lib/io/hellaswag.h"
 
 struct Job {
     Options options;
+    Tokenizer tokenizer;  // with no ids if the model has none
     Corpus train_corpus, val_corpus;
+    Bytes hellaswag_file;
+    HellaSwag hellaswag;
     Loader train, val;
-    int64_t val_windows;   // how many one validation takes; 0 if there is no validation data
-    uint64_t fingerprint;  // of the training data
+    int64_t val_windows;  // how many one validation takes; 0 if there is no validation data
+    uint64_t train_fingerprint, val_fingerprint;
     Backend *on;
     Model model;
     double memory_bytes;
@@ -23,3 +27,11 @@ bool job_start(Job *job, Error *error);
 
 // Frees whatever was made, starting from a zeroed Job.
 void job_free(Job *job);
+
+// ---- vocabulary.c
+
+// Opens the job's tokenizer, and fits a new model's vocabulary to it or checks a stored one's against it.
+bool settle_vocabulary(Job *job, bool has_text, Error *error);
+// `name` is bytes, none or a folder.
+bool open_named_tokenizer(Tokenizer *tokenizer, const char *name, Error *error);
+int tokenizing_threads(const Options *options);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "lib/cli/llmc.h"
 #include "lib/io/checkpoint.h"
 #include "lib/numbers.h"
 
@@ -9,7 +10,11 @@
 
 #define AT(member) .offset = offsetof(Options, member)
 #define MOST 1e15  // for a count with no natural limit
-enum { FOR_ALL = FOR_EVAL | FOR_SAMPLE, SAMPLE_ONLY = FOR_SAMPLE | NOT_FOR_TRAINING };
+enum {
+    FOR_ALL = FOR_EVAL | FOR_SAMPLE,
+    SAMPLE_ONLY = FOR_SAMPLE | NOT_FOR_TRAINING,
+    TOKENIZE_ONLY = FOR_TOKENIZE | NOT_FOR_TRAINING
+};
 
 static const char *schedule_name(int i) {
     return (const char *[]){"cosine", "linear", "constant", "wsd", NULL}[i];
@@ -17,16 +22,20 @@ static const char *schedule_name(int i) {
 const char *precision_name(int i) { return (const char *[]){"auto", "bf16", "fp32", NULL}[i]; }
 
 static const Field data_fields[] = {
-    {"train", "text or llm.c shards: a file, folder or quoted glob", FIELD_TEXT, AT(train),
+    {"train", "text, JSON Lines or token files: a file, folder or quoted glob", FIELD_TEXT, AT(train),
      .short_flag = "i"},
     {"val", "the same, to measure the loss on", FIELD_TEXT, AT(val), .flags = FOR_EVAL, .short_flag = "j"},
     {"val-fraction", "without --val, the share at the end of --train to hold out", FIELD_REAL,
      AT(val_fraction), 0, 1, .flags = BELOW_MAX | FIXED},
+    {"tokenizer", "bytes, none or a GPT-2 tokenizer's folder; by default the model's own, or bytes for text",
+     FIELD_TEXT, AT(tokenizer), .flags = FOR_ALL | FOR_TOKENIZE},
+    {"hellaswag", "also score this file of HellaSwag; -h 1 takes llm.c's", FIELD_TEXT, AT(hellaswag),
+     .flags = FOR_EVAL, .short_flag = "h"},
     {0},
 };
 
 static const Field start_fields[] = {
-    {"init", "a checkpoint's folder: start from its weights and settings", FIELD_TEXT, AT(init),
+    {"init", "a checkpoint, Hugging Face GPT-2 folder or llm.c model to start from", FIELD_TEXT, AT(init),
      .flags = FOR_ALL, .short_flag = "e"},
     {"model", "a GPT-2 preset: " PRESET_NAMES, FIELD_TEXT, AT(preset)},
     {"context", "tokens in a row", FIELD_INT, AT(context), 1, MAX_CONTEXT, FOR_ALL | FIXED, "t"},
@@ -95,12 +104,23 @@ static const Field sampling_fields[] = {
     {0},
 };
 
+static const Field shard_fields[] = {
+    {"out", "what each shard's name begins with", FIELD_TEXT, AT(out), .flags = TOKENIZE_ONLY,
+     .short_flag = "o"},
+    {"shard-tokens", "tokens in a shard", FIELD_INT64, AT(shard_tokens), 1, MAX_SHARD_TOKENS,
+     .flags = TOKENIZE_ONLY},
+    {0},
+};
+
 static const Field machine_fields[] = {
-    {"threads", "on the CPU; 0 is one a core", FIELD_INT, AT(machine.threads), 0, 1024, .flags = FOR_ALL},
+    {"threads", "on the CPU; 0 is one a core", FIELD_INT, AT(machine.threads), 0, 1024,
+     .flags = FOR_ALL | FOR_TOKENIZE},
     {"precision", "auto is bf16 where a GPU has it", FIELD_CHOICE, AT(machine.precision), .flags = FOR_ALL,
      .choice = precision_name},
     {"recompute", "save memory by redoing 1: the GELUs, 2: the norms too", FIELD_INT, AT(recompute), 0, 2,
      .short_flag = "r"},
+    {"zero-stage", "taken for llm.c's sake: the optimiser is never sharded", FIELD_INT, AT(zero_stage), 0, 1,
+     .short_flag = "z"},
     {"dry-run", "print the parameters, FLOPs and memory as JSON, and stop", FIELD_SWITCH, AT(dry_run),
      .flags = FOR_ALL},
     {0},
@@ -116,6 +136,7 @@ static const FieldGroup groups[] = {
     {"Optimiser", optimiser_fields, 0},
     {"Output", output_fields, 0},
     {"Sampling", sampling_fields, 0},
+    {"Shards", shard_fields, 0},
     {"Machine", machine_fields, 0},
     {0},
 };
@@ -130,6 +151,9 @@ static bool for_eval(const FieldGroup *group, const Field *field) {
 static bool for_sample(const FieldGroup *group, const Field *field) {
     return describes_model(group) || field->flags & FOR_SAMPLE;
 }
+static bool for_tokenize(const FieldGroup *group, const Field *field) {
+    return !describes_model(group) && field->flags & FOR_TOKENIZE;
+}
 
 static const struct {
     const char *word, *usage, *summary;
@@ -138,6 +162,8 @@ static const struct {
     [COMMAND_TRAIN] = {"", "--train DATA", "train a model", for_training},
     [COMMAND_EVAL] = {"eval", "eval --init MODEL --val DATA", "print a model's loss as JSON", for_eval},
     [COMMAND_SAMPLE] = {"sample", "sample --init MODEL --prompt TEXT", "continue a text", for_sample},
+    [COMMAND_TOKENIZE] = {"tokenize", "tokenize --out PREFIX FILE...", "write text as token shards",
+                          for_tokenize},
 };
 
 // ---- Defaults ---------------------------------------------------------------------------------------------
@@ -147,6 +173,7 @@ static Options small_defaults(Command command) {
     Options options = {
         .command = command,
         .val_fraction = 0.1,
+        .shard_tokens = 100000000,
         .context = 64,
         .model = config_default(),
         .steps = 2000,
@@ -194,13 +221,14 @@ static void use_llmc_defaults(Options *options) {
 static void resolve_short_e(Arguments *arguments) {
     ModelConfig unused;
     for (Argument *a = arguments->items; a < arguments->items + arguments->count; a++)
-        if (strcmp(a->label, "-e") == 0 && config_preset(&unused, a->value)) a->field = &start_fields[1];
+        if (strcmp(a->label, "-e") == 0 && (config_preset(&unused, a->value) || llmc_is_descriptor(a->value)))
+            a->field = &start_fields[1];
 }
 
 // Chooses the defaults that the other options then override.
 static bool choose_starting_point(Options *options, const Arguments *arguments, Error *error) {
     const char *preset = arguments_value(arguments, "model"), *init = arguments_value(arguments, "init");
-    if (!init && options->command != COMMAND_TRAIN)
+    if (!init && (options->command == COMMAND_EVAL || options->command == COMMAND_SAMPLE))
         return BAD_INPUT(error,
                          "%s needs a model. Give --init a checkpoint's folder, such as runs/001/latest.",
                          commands[options->command].word);
@@ -219,15 +247,16 @@ static bool apply(Options *options, Arguments *arguments, Error *error) {
     resolve_short_e(arguments);
     if (!choose_starting_point(options, arguments, error)) return false;
     if (arguments_value(arguments, "val-tokens")) options->val_batches = 0;
-    options->tokenizer_given = arguments_value(arguments, "tokenizer");
     options->vocab_given = arguments_value(arguments, "vocab");
     options->eos_token_given = arguments_value(arguments, "eos-token");
-    return arguments_apply(arguments, options, &options->model.layers, error);
+    if (!arguments_apply(arguments, options, &options->model.layers, error)) return false;
+    llmc_settle_flags(options);
+    return true;
 }
 
 static Syntax syntax_of(Command command, char *name, size_t size) {
     snprintf(name, size, "%s%s%s", program_name, command == COMMAND_TRAIN ? "" : " ", commands[command].word);
-    return (Syntax){name, groups, commands[command].offers};
+    return (Syntax){name, groups, commands[command].offers, command == COMMAND_TOKENIZE};
 }
 
 bool options_parse(Options *options, int argc, char **argv, Error *error) {
@@ -245,11 +274,9 @@ bool options_parse(Options *options, int argc, char **argv, Error *error) {
     char name[64];
     Syntax syntax = syntax_of(command, name, sizeof name);
     int first = command == COMMAND_TRAIN ? 1 : 2;
-    Arguments arguments;
-    bool ok = arguments_parse(&arguments, &syntax, argc - first, argv + first, error) &&
-              apply(options, &arguments, error);
-    arguments_free(&arguments);
-    return ok;
+    return (command != COMMAND_TRAIN || llmc_refuse_flags(argc, argv, error)) &&
+           arguments_parse(&options->arguments, &syntax, argc - first, argv + first, error) &&
+           apply(options, &options->arguments, error);
 }
 
 void options_print_help(Command command) {
@@ -258,7 +285,9 @@ void options_print_help(Command command) {
             printf("%s %-36s %s\n", program_name, commands[i].usage, commands[i].summary);
     printf("\nDefaults are in brackets. %s\n",
            command == COMMAND_TRAIN ? "With --model or --init they are llm.c's: see docs/options.md."
-                                    : "The model's settings and context default to those stored with it.");
+           : command == COMMAND_TOKENIZE
+               ? "Each FILE is text or JSON Lines, a folder or a glob."
+               : "The model's settings and context default to those stored with it.");
     char name[64];
     Syntax syntax = syntax_of(command, name, sizeof name);
     Options defaults = small_defaults(command);

@@ -4,7 +4,7 @@
 #include "lib/cli/arguments.h"
 #include "lib/model.h"
 
-typedef enum { COMMAND_TRAIN, COMMAND_EVAL, COMMAND_SAMPLE } Command;
+typedef enum { COMMAND_TRAIN, COMMAND_EVAL, COMMAND_SAMPLE, COMMAND_TOKENIZE } Command;
 
 enum { AUTOMATIC = -1 };  // a count that job_plan works out
 
@@ -18,14 +18,16 @@ typedef struct {
 typedef struct {
     Command command;
     bool help, version;
+    Arguments arguments;  // as typed
 
-    const char *train, *val;
+    const char *train, *val, *tokenizer, *hellaswag;
     double val_fraction;
+    int64_t shard_tokens;
 
     const char *preset, *init;
     int context;
     ModelConfig model;
-    bool tokenizer_given, vocab_given, eos_token_given;
+    bool vocab_given, eos_token_given;
 
     int64_t steps, tokens_per_step, seed;
     int batch;
@@ -41,13 +43,14 @@ typedef struct {
     bool resume, overwrite;
 
     BackendOptions machine;
-    int recompute;
+    int recompute, zero_stage;
     bool dry_run;
 
     Sampling sampling;
 } Options;
 
-// Reads the command line, and with --init the stored model's settings.
+// Reads the command line, and with --init the stored model's settings. Free options->arguments even after a
+// failure.
 bool options_parse(Options *options, int argc, char **argv, Error *error);
 
 void options_print_help(Command command);

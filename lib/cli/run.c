@@ -9,12 +9,13 @@
 
 #include "lib/cli/commands.h"
 #include "lib/io/checkpoint.h"
+#include "lib/io/checksum.h"
 
 static Path within(const Run *run, const char *name) { return path_join(run->folder.path.text, name); }
 
-static Text fingerprint_text(const Job *job) {
+static Text fingerprint_text(uint64_t fingerprint) {
     Text text;
-    snprintf(text.text, sizeof text.text, "%016" PRIx64, job->fingerprint);
+    snprintf(text.text, sizeof text.text, "%016" PRIx64, fingerprint);
     return text;
 }
 
@@ -29,7 +30,8 @@ static bool begin_record(Output *output, JsonWriter *json, const Run *run, const
     json_begin_object(json, "settings");
     options_write_json(&run->job->options, json);
     json_end_object(json);
-    json_write_string(json, "data_fingerprint", fingerprint_text(run->job).text);
+    json_write_string(json, "data_fingerprint", fingerprint_text(run->job->train_fingerprint).text);
+    json_write_string(json, "val_fingerprint", fingerprint_text(run->job->val_fingerprint).text);
     return true;
 }
 
@@ -66,35 +68,45 @@ bool run_save(Run *run, Error *error) {
               checkpoint_write_config(&model->config, staging.text, error) &&
               checkpoint_write(&model->parameters, model->on, staging.text, WEIGHTS, error) &&
               checkpoint_write(&model->parameters, model->on, staging.text, MOMENTS, error) &&
-              write_state(run, staging.text, error) &&
-              run_folder_publish(&run->folder, run->step, run->job->options.keep, error);
-    if (ok)
-        run->saved_step = run->step;
-    else
+              tokenizer_write(&run->job->tokenizer, staging.text, error) &&
+              write_state(run, staging.text, error) && checkpoint_seal(staging.text, error) &&
+              run_folder_publish(&run->folder, run->step, error);
+    if (!ok) {
         checkpoint_remove(staging.text);
-    return ok;
+        return false;
+    }
+    run->saved_step = run->step;
+    return run_folder_move_on_to(&run->folder, run->step, run->job->options.keep, error);
 }
 
 // ---- Resuming ---------------------------------------------------------------------------------------------
+
+static bool check_same_data(const Json *state, const char *key, uint64_t fingerprint, const char *option,
+                            const char *data, Error *error) {
+    const char *stored = json_string(state, key);
+    if (stored && strcmp(stored, fingerprint_text(fingerprint).text) == 0) return true;
+    return BAD_INPUT(
+        error,
+        "%s %s is not the data that the run began with. Resume with that, or start a new run with --init.",
+        option, data ? data : "(none)");
+}
 
 static bool read_state(Run *run, int64_t *metrics_bytes, const Json *state, const ModelConfig *model,
                        Error *error) {
     const Options *options = &run->job->options;
     const Json *settings = json_member(state, "settings"), *seconds = json_member(state, "seconds");
-    const Json *fingerprint = json_member(state, "data_fingerprint");
     int64_t planned_steps = 0;
     if (!check_stored_format(json_member(state, "format"), error)) return false;
-    if (!seconds || !fingerprint || !json_count(json_member(state, "step"), &run->step) ||
+    if (!seconds || !json_count(json_member(state, "step"), &run->step) ||
         !json_count(json_member(state, "metrics_bytes"), metrics_bytes) ||
         !json_count(json_member(settings, "steps"), &planned_steps))
         return BAD_INPUT(
             error, "its state.json is incomplete. Remove this checkpoint to resume from the one before.");
-    if (!options_check_resume(options, settings, model, error)) return false;
-    if (strcmp(fingerprint->text, fingerprint_text(run->job).text) != 0)
-        return BAD_INPUT(error,
-                         "--train %s is not the data that the run began with. Resume with that, or start a "
-                         "new run with --init.",
-                         options->train);
+    if (!options_check_resume(options, settings, model, error) ||
+        !check_same_data(state, "data_fingerprint", run->job->train_fingerprint, "--train", options->train,
+                         error) ||
+        !check_same_data(state, "val_fingerprint", run->job->val_fingerprint, "--val", options->val, error))
+        return false;
     if (options->steps < planned_steps)
         return BAD_INPUT(error,
                          "--steps is %" PRId64 ", but the run was planned for %" PRId64 ". It may only grow.",
@@ -106,8 +118,36 @@ static bool read_state(Run *run, int64_t *metrics_bytes, const Json *state, cons
     return true;
 }
 
+// A newer build's checkpoints must not be taken for damaged ones.
+static bool check_run_format(const Run *run, Error *error) {
+    Path path = within(run, "run.json");
+    Json json;
+    Error unused;  // run.json is only a record, so a run can do without it
+    if (!json_read_file(&json, path.text, &unused)) return true;
+    bool ok = check_stored_format(json_member(&json, "format"), error) || FAILED_IN(error, path.text);
+    json_free(&json);
+    return ok;
+}
+
+// Moves saved_step back to the newest checkpoint that is as it was written.
+static bool skip_damaged_checkpoints(Run *run, Error *error) {
+    while (!checksums_verify(run_folder_checkpoint(&run->folder, run->saved_step).text, NULL, error)) {
+        run->saved_step = run_folder_before(&run->folder, run->saved_step);
+        if (run->saved_step < 0) {
+            error_append(error, "There is no older checkpoint to fall back to. Restore this one, or start "
+                                "again with --overwrite.");
+            return false;
+        }
+        warn("%s That checkpoint is damaged; falling back to step %" PRId64 ".", error->message,
+             run->saved_step);
+    }
+    return true;
+}
+
+// Nothing in the folder changes until the checkpoint has been accepted and read.
 static bool resume(Run *run, int64_t *metrics_bytes, Error *error) {
     Model *model = &run->job->model;
+    if (!check_run_format(run, error) || !skip_damaged_checkpoints(run, error)) return false;
     Path checkpoint = run_folder_checkpoint(&run->folder, run->saved_step);
     ModelConfig config;
     Json state;
@@ -118,20 +158,33 @@ static bool resume(Run *run, int64_t *metrics_bytes, Error *error) {
     json_free(&state);
     return ok && checkpoint_read(&model->parameters, model->on, checkpoint.text, WEIGHTS, error) &&
            checkpoint_read(&model->parameters, model->on, checkpoint.text, MOMENTS, error) &&
-           run_folder_link_latest(&run->folder, run->saved_step, error);
+           run_folder_set_aside_after(&run->folder, run->saved_step, error) &&
+           run_folder_move_on_to(&run->folder, run->saved_step, run->job->options.keep, error);
 }
 
 // ---- Signals ----------------------------------------------------------------------------------------------
 
 static volatile sig_atomic_t stop_signal;
 
-static void note_signal(int number) { stop_signal = number; }
+// The first signal asks for a clean stop, and a later Ctrl-C ends the process at once. One that comes right
+// after the first does not count: `timeout` and job schedulers signal both a process and its group.
+static void note_signal(int number) {
+    static volatile double first_came;
+    if (!stop_signal) {
+        first_came = seconds_now();
+        stop_signal = number;
+    } else if (number == SIGINT && seconds_now() - first_came > 0.5) {
+        signal(SIGINT, SIG_DFL);
+        raise(SIGINT);
+    }
+}
 
-// The first signal asks for a clean stop. A second Ctrl-C ends the process at once.
 static void catch_signals(void) {
-    sigaction(SIGTERM, &(struct sigaction){.sa_handler = note_signal, .sa_flags = SA_RESTART}, NULL);
-    sigaction(SIGINT, &(struct sigaction){.sa_handler = note_signal, .sa_flags = SA_RESTART | SA_RESETHAND},
-              NULL);
+    struct sigaction stop = {.sa_handler = note_signal, .sa_flags = SA_RESTART}, hangup;
+    sigaction(SIGINT, &stop, NULL);
+    sigaction(SIGTERM, &stop, NULL);
+    // Under nohup the terminal's going is no reason to stop.
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &stop, NULL);
     signal(SIGXFSZ, SIG_IGN);  // a file size limit is then an error of the write, like a full disk
 }
 
@@ -154,6 +207,8 @@ static bool open_metrics(Run *run, int64_t bytes, Error *error) {
     bool ok = run->metrics && fseeko(run->metrics, 0, SEEK_END) == 0;
     if (ok && ftello(run->metrics) > bytes)
         ok = ftruncate(fileno(run->metrics), bytes) == 0 && fseeko(run->metrics, 0, SEEK_END) == 0;
+    if (ok && ftello(run->metrics) < bytes)
+        warn("%s is shorter than at the checkpoint, so some steps stay missing from it.", path.text);
     return ok || write_failed(path.text, error);
 }
 
@@ -172,6 +227,11 @@ bool run_open(Run *run, Job *job, Error *error) {
     int64_t metrics_bytes = 0;
     run->saved_step = run_folder_newest(&run->folder);
     run->resumed = run->saved_step >= 0;
+    if (!run->resumed && path_exists(within(run, "latest/config.json").text))
+        return BAD_INPUT(error,
+                         "%s has `latest` but no checkpoints/ to resume from. Copy the run's whole folder, "
+                         "or start a new run with --init.",
+                         options->out);
     if (run->resumed && !resume(run, &metrics_bytes, error)) return false;
     catch_signals();
     if (!open_metrics(run, metrics_bytes, error) || !write_status(run, "running", error)) return false;
@@ -189,6 +249,17 @@ static void print_summary(const Run *run) {
     printf(". The model is in %s\n", within(run, "latest").text);
 }
 
+// After a failure of the machine, such as a full disk.
+static void say_what_is_safe(const Run *run, Error *error) {
+    if (run->saved_step < 0)
+        error_append(error, "No checkpoint had been saved yet.");
+    else
+        error_append(error,
+                     "The checkpoint of step %" PRId64
+                     " is intact: to go on from it, repeat the command with --out %s --resume.",
+                     run->saved_step, run->folder.path.text);
+}
+
 bool run_close(Run *run, bool ok, Error *error) {
     progress_clear(&run->progress);
     if (run->metrics) {
@@ -196,6 +267,7 @@ bool run_close(Run *run, bool ok, Error *error) {
         const char *status = ok ? "done" : error->status == STATUS_DIVERGED ? "diverged" : "interrupted";
         ok = write_status(run, status, ok ? error : &later) && ok;
         fclose(run->metrics);
+        if (!ok && error->status == STATUS_FAILED) say_what_is_safe(run, error);
     }
     if (ok) print_summary(run);
     run_folder_close(&run->folder);
@@ -231,21 +303,29 @@ bool run_record_step(Run *run, const StepResult *result, Error *error) {
     return end_line(run, &json, error);
 }
 
-bool run_record_validation(Run *run, double loss, Error *error) {
+static void print_validation(Run *run, const Score *score) {
+    progress_clear(&run->progress);
+    printf("step %" PRId64 "/%" PRId64, run->step, run->job->options.steps);
+    if (run->job->val_windows) printf("  validation loss %.4f", run->val_loss);
+    if (score->examples) printf("  HellaSwag %.4f", score_accuracy(score));
+    printf("\n");
+    fflush(stdout);
+}
+
+bool run_record_validation(Run *run, double loss, const Score *score, Error *error) {
     const Model *model = &run->job->model;
-    if (!isfinite(loss)) {
+    if (!isfinite(loss + score->loss)) {
         error_set(error, STATUS_DIVERGED,
                   "step %" PRId64
                   " diverged: the validation loss is %g. Try a lower --lr or a longer --warmup.",
-                  run->step, loss);
+                  run->step, loss + score->loss);
         return false;
     }
-    run->val_loss = loss;
-    progress_clear(&run->progress);
-    printf("step %" PRId64 "/%" PRId64 "  validation loss %.4f\n", run->step, run->job->options.steps, loss);
-    fflush(stdout);
+    if (run->job->val_windows) run->val_loss = loss;
+    print_validation(run, score);
     JsonWriter json = begin_line(run);
-    json_write_double(&json, "val_loss", loss);
+    if (run->job->val_windows) json_write_double(&json, "val_loss", loss);
+    score_write_json(score, &json);
     json_begin_array(&json, "lambda");
     for (int layer = 0; layer < model->config.layers; layer++)
         json_write_double(&json, NULL, attention_lambda(model->on, &model->blocks[layer].attention));

@@ -65,7 +65,8 @@ static void print_byte(Pending *pending, char byte) {
     for (int length;
          pending->count && (length = utf8_length(pending->bytes, pending->count)) != UTF8_INCOMPLETE;) {
         unsigned char first = pending->bytes[0];
-        bool control = (first < ' ' && first != '\n' && first != '\t') || first == 0x7f;
+        bool control = (first < ' ' && first != '\n' && first != '\t') || first == 0x7f ||
+                       (length == 2 && utf8_decode(pending->bytes, 2) < 0xa0);
         if (length == UTF8_INVALID || control)
             fputs(UTF8_REPLACEMENT, stdout);
         else
@@ -73,6 +74,10 @@ static void print_byte(Pending *pending, char byte) {
         int used = length == UTF8_INVALID ? 1 : length;
         memmove(pending->bytes, pending->bytes + used, pending->count -= used);
     }
+}
+
+static void print_text(Pending *pending, Span text) {
+    for (int64_t i = 0; i < text.size; i++) print_byte(pending, text.data[i]);
     fflush(stdout);
 }
 
@@ -96,35 +101,45 @@ static bool next_logits(Job *job, float *logits, Error *error) {
     return job->on->collect(job->on, &unused, (Tensor){0}, error);
 }
 
-// Prints the prompt and its continuation. As in training, the text follows the token that starts a document.
-static bool generate(Job *job, const Sampling *sampling, uint64_t stream, Error *error) {
-    float *logits = malloc(job->model.config.vocab * sizeof(float));
-    if (!logits) return OUT_OF_MEMORY(error);
-    int capacity = job->model.use.length;
-    Pending pending = {0};
+// Under `bytes` the prompt starts a document, as a training text does. Under BPE it stands alone, as it does
+// in `transformers`, unless it is empty.
+static bool begin_with_prompt(Job *job, Span prompt, Error *error) {
+    int32_t *tokens = malloc((prompt.size + 1) * sizeof(int32_t));
+    int64_t count = tokens ? tokenizer_encode(&job->tokenizer, tokens, prompt) : -1;
     job->batch.rows = 1;
     job->batch.length = 0;
-    append(&job->batch, BYTES_EOS_TOKEN, capacity);
-    for (const char *c = sampling->prompt; *c; c++) {
-        append(&job->batch, (unsigned char)*c, capacity);
-        print_byte(&pending, *c);
-    }
-    bool ok = true;
-    for (int i = 0; i < sampling->tokens && !run_should_stop(); i++) {
+    if (count == 0 || job->model.config.tokenizer == TOKENIZER_BYTES)
+        append(&job->batch, job->tokenizer.eos_token, job->model.use.length);
+    for (int64_t i = 0; i < count; i++) append(&job->batch, tokens[i], job->model.use.length);
+    free(tokens);
+    return count >= 0 || OUT_OF_MEMORY(error);
+}
+
+// Prints the prompt and its continuation. Any ids past the tokenizer's are padding, and are never drawn.
+static bool generate(Job *job, const Sampling *sampling, uint64_t stream, Error *error) {
+    const Tokenizer *tokenizer = &job->tokenizer;
+    const Span prompt = {sampling->prompt, (int64_t)strlen(sampling->prompt)}, newline = {"\n", 1};
+    float *logits = malloc(job->model.config.vocab * sizeof(float));
+    if (!logits) return OUT_OF_MEMORY(error);
+    Pending pending = {0};
+    print_text(&pending, prompt);
+    bool ok = begin_with_prompt(job, prompt, error);
+    for (int i = 0; ok && i < sampling->tokens && !run_should_stop(); i++) {
         int32_t token = 0;
         ok = next_logits(job, logits, error) &&
-             draw_token(&token, logits, BYTES_VOCAB, sampling, random_uniform(stream, i), error);
+             draw_token(&token, logits, tokenizer->vocab, sampling, random_uniform(stream, i), error);
         if (!ok) break;
-        append(&job->batch, token, capacity);
-        print_byte(&pending, token == BYTES_EOS_TOKEN ? '\n' : (char)token);
+        append(&job->batch, token, job->model.use.length);
+        print_text(&pending, token == tokenizer->eos_token ? newline : tokenizer->texts[token]);
     }
-    print_byte(&pending, '\n');
+    print_text(&pending, newline);
     free(logits);
     return ok;
 }
 
 bool command_sample(Job *job, Error *error) {
-    return generate(job, &job->options.sampling, random_stream(job->options.seed, "sample"), error);
+    return generate(job, &job->options.sampling, random_stream(job->options.seed, "sample"), error) &&
+           finish_printing(error);
 }
 
 bool show_sample(Job *job, Run *run, Error *error) {

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "lib/io/checksum.h"
+#include "lib/io/weights.h"
 #include "lib/numbers.h"
 
 // ---- config.json ------------------------------------------------------------------------------------------
@@ -15,7 +17,21 @@ bool check_stored_format(const Json *format, Error *error) {
                      format->text, STORED_FORMAT);
 }
 
-bool checkpoint_read_config(ModelConfig *config, const char *folder, Error *error) {
+static bool read_llmc_config(ModelConfig *config, const char *path, Error *error) {
+    Weights weights;
+    bool ok = weights_open(&weights, path, NULL, error);
+    *config = config_default();
+    config->positions = weights.llmc.positions;
+    config->vocab = weights.llmc.vocab;
+    config->layers = weights.llmc.layers;
+    config->heads = weights.llmc.heads;
+    config->channels = weights.llmc.channels;
+    config->eos_token = (int)min64(GPT2_EOS_TOKEN, config->vocab - 1);
+    weights_close(&weights);
+    return ok;
+}
+
+static bool read_config_json(ModelConfig *config, const char *folder, Error *error) {
     Path path = path_join(folder, "config.json");
     if (!path_exists(path.text) && path_exists(path_join(folder, "latest").text))
         return BAD_INPUT(error, "%s: this is a run's folder. Its newest checkpoint is %s.", folder,
@@ -30,6 +46,15 @@ bool checkpoint_read_config(ModelConfig *config, const char *folder, Error *erro
               config_read_json(config, &json, error);
     json_free(&json);
     return ok || FAILED_IN(error, path.text);
+}
+
+bool checkpoint_read_config(ModelConfig *config, const char *model, Error *error) {
+    if (!path_exists(model))
+        return BAD_INPUT(error,
+                         "%s: there is no such model. Give a checkpoint's folder, such as runs/001/latest, "
+                         "or llm.c's model file.",
+                         model);
+    return (path_is_folder(model) ? read_config_json : read_llmc_config)(config, model, error);
 }
 
 bool checkpoint_write_config(const ModelConfig *config, const char *folder, Error *error) {
@@ -85,48 +110,48 @@ static bool contents_list(Contents *contents, const Parameters *parameters, Chec
     return true;
 }
 
-// Dropping a stored tensor would quietly give another model.
-static bool check_none_left_over(const Safetensors *file, const Contents *contents, Error *error) {
-    for (int i = 0; i < file->header.count; i++) {
-        const char *name = file->header.items[i].key;
-        bool known = strcmp(name, "__metadata__") == 0;
-        for (int j = 0; j < contents->count && !known; j++)
-            known = strcmp(name, contents->entries[j].name) == 0;
-        if (!known)
-            return BAD_INPUT(error,
-                             "%s: these settings have no place for its tensor %s. Keep the settings that it "
-                             "was saved with.",
-                             file->path.text, name);
-    }
-    return true;
-}
-
-bool checkpoint_read(Parameters *parameters, Backend *on, const char *folder, CheckpointPart part,
+bool checkpoint_read(Parameters *parameters, Backend *on, const char *model, CheckpointPart part,
                      Error *error) {
-    Safetensors file;
-    if (!safetensors_open(&file, path_join(folder, file_names[part]).text, error)) return false;
-    Contents contents;
-    bool ok = contents_list(&contents, parameters, part, error);
+    Weights weights;
+    Contents contents = {0};
+    bool ok = weights_open(&weights, model, file_names[part], error) &&
+              contents_list(&contents, parameters, part, error);
     for (int i = 0; ok && i < contents.count; i++) {
-        ok = safetensors_read(&file, contents.buffer, contents.entries[i].name, contents.entries[i].shape,
-                              error);
+        ok = weights_read(&weights, contents.buffer, &contents.entries[i], error);
         if (ok && part == WEIGHTS) parameter_write(on, &parameters->table[i], contents.buffer);
         if (ok && part == MOMENTS) on->write(on, contents.tensors[i], contents.buffer);
     }
-    ok = ok && check_none_left_over(&file, &contents, error);
+    ok = ok && weights_check_none_left(&weights, contents.entries, contents.count, error);
     contents_free(&contents);
-    safetensors_close(&file);
+    weights_close(&weights);
     return ok;
 }
 
-static bool write_contents(FILE *file, Backend *on, const Contents *contents, Error *error) {
-    if (!safetensors_write_header(file, contents->entries, contents->count, error)) return false;
-    for (int i = 0; i < contents->count && !ferror(file); i++) {
-        on->read(on, contents->buffer, contents->tensors[i]);
-        fwrite(contents->buffer, sizeof(float), shape_elements(contents->entries[i].shape), file);
+// An update can overflow though its gradient was finite. Such weights must not take a good checkpoint's
+// place.
+static bool write_tensor(Output *output, const float *values, const TensorEntry *entry, Error *error) {
+    int64_t count = shape_elements(entry->shape);
+    if (!check_finite(values, count, entry->name, error)) {
+        error_set(
+            error, STATUS_DIVERGED,
+            "the run diverged: %s is not finite, so it was not saved. Try a lower --lr or a longer --warmup.",
+            entry->name);
+        return false;
     }
-    Totals unused;  // a device that failed while it was being read must not leave a checkpoint
-    return on->collect(on, &unused, (Tensor){0}, error);
+    return fwrite(values, count * sizeof(float), 1, output->file) == 1 ||
+           write_failed(output->path.text, error);
+}
+
+static bool write_contents(Output *output, Backend *on, const Contents *contents, Error *error) {
+    if (!safetensors_write_header(output->file, contents->entries, contents->count, error)) return false;
+    for (int i = 0; i < contents->count; i++) {
+        Totals unused;  // a device that failed while it was being read must not leave a checkpoint
+        on->read(on, contents->buffer, contents->tensors[i]);
+        if (!on->collect(on, &unused, (Tensor){0}, error) ||
+            !write_tensor(output, contents->buffer, &contents->entries[i], error))
+            return false;
+    }
+    return true;
 }
 
 bool checkpoint_write(const Parameters *parameters, Backend *on, const char *folder, CheckpointPart part,
@@ -134,8 +159,8 @@ bool checkpoint_write(const Parameters *parameters, Backend *on, const char *fol
     Output output;
     if (!output_open(&output, path_join(folder, file_names[part]).text, error)) return false;
     Contents contents;
-    bool ok = contents_list(&contents, parameters, part, error) &&
-              write_contents(output.file, on, &contents, error);
+    bool ok =
+        contents_list(&contents, parameters, part, error) && write_contents(&output, on, &contents, error);
     if (ok)
         ok = output_commit(&output, error);
     else
@@ -144,13 +169,41 @@ bool checkpoint_write(const Parameters *parameters, Backend *on, const char *fol
     return ok;
 }
 
+// ---- The folder as a whole --------------------------------------------------------------------------------
+
+static const char *const all_files[] = {CHECKSUMS_FILE,
+                                        "state.json",
+                                        "config.json",
+                                        "model.safetensors",
+                                        "optimizer.safetensors",
+                                        "tokenizer.json",
+                                        "vocab.json",
+                                        "merges.txt",
+                                        NULL};
+
+bool checkpoint_seal(const char *folder, Error *error) {
+    return checksums_write(folder, all_files + 1, error);
+}
+
+bool checkpoint_verify_weights(const char *model, Error *error) {
+    if (!path_exists(path_join(model, CHECKSUMS_FILE).text) ||
+        checksums_verify(model, file_names[WEIGHTS], error))
+        return true;
+    error_append(error, "Use another copy; or if you changed it on purpose, delete " CHECKSUMS_FILE ".");
+    return false;
+}
+
+bool checkpoint_exists(const char *folder) {
+    for (const char *const *name = all_files; *name; name++)
+        if (path_exists(path_join(folder, *name).text)) return true;
+    return false;
+}
+
 void checkpoint_remove(const char *folder) {
-    const char *names[] = {"state.json", "config.json", file_names[WEIGHTS], file_names[MOMENTS]};
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        char partial[64];
-        snprintf(partial, sizeof partial, "%s.partial", names[i]);
-        unlink(path_join(folder, names[i]).text);
-        unlink(path_join(folder, partial).text);
+    for (const char *const *name = all_files; *name; name++) {
+        Path path = path_join(folder, *name);
+        unlink(path.text);
+        unlink(path_of(path.text, ".partial", "").text);
     }
     rmdir(folder);
 }

@@ -1,53 +1,34 @@
 #include "lib/io/corpus.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "lib/format.h"
+#include "lib/io/documents.h"
+#include "lib/io/signature.h"
+#include "lib/io/text.h"
 #include "lib/numbers.h"
 #include "lib/random.h"
 
-// A shard begins with 256 int32: a magic number, a version and the count of tokens.
-enum {
-    HEADER_BYTES = 1024,
-    MAGIC_16_BIT = 20240520,
-    VERSION_16_BIT = 1,
-    MAGIC_32_BIT = 20240801,
-    VERSION_32_BIT = 7
-};
+// ---- Opening ----------------------------------------------------------------------------------------------
 
-static bool read_shard_header(CorpusFile *file, const int32_t *header, Error *error) {
-    bool narrow = header[0] == MAGIC_16_BIT;
-    int version = narrow ? VERSION_16_BIT : VERSION_32_BIT;
-    file->width = narrow ? 2 : 4;
-    file->count = header[2];
-    if (file->bytes.size < HEADER_BYTES)
-        return BAD_INPUT(error, "this shard ends within its header. Download it again.");
-    if (header[1] != version)
-        return BAD_INPUT(error, "this shard is of version %d, but only version %d is known.", header[1],
-                         version);
-    int64_t body = file->bytes.size - HEADER_BYTES;
-    if (body != file->count * file->width)
-        return BAD_INPUT(error, "the header promises %s tokens but the file holds %s%s. Download it again.",
-                         with_commas(file->count).text, with_commas(body / file->width).text,
-                         body % file->width ? " and a part of one" : "");
-    return file->count > 0 || BAD_INPUT(error, "this shard holds no tokens.");
+static void place_files(Corpus *corpus) {
+    corpus->tokens = 0;
+    for (int i = 0; i < corpus->list.count; i++) {
+        corpus->files[i].first = corpus->tokens;
+        corpus->tokens += corpus->files[i].layout.count;
+    }
 }
 
-static bool recognise(CorpusFile *file, const char *path, Error *error) {
-    int32_t header[3] = {0};
-    memcpy(header, file->bytes.data, min64(sizeof header, file->bytes.size));
-    if (header[0] == MAGIC_16_BIT || header[0] == MAGIC_32_BIT) return read_shard_header(file, header, error);
-    if (path_ends_with(path, ".bin"))
-        return BAD_INPUT(error, "%s. Give llm.c token shards or text.",
-                         file->bytes.size ? "this file has no llm.c shard header" : "this file is empty");
-    if (memchr(file->bytes.data, 0, min64(file->bytes.size, 1 << 16)))
-        return BAD_INPUT(error,
-                         "this file holds zero bytes, so it is not UTF-8 text, and it is no llm.c shard.");
-    file->width = 1;
-    file->count = 1 + file->bytes.size;
-    return true;
+static bool open_file(CorpusFile *file, const char *path, Error *error) {
+    if (!bytes_open(&file->bytes, path, error)) return false;
+    file->is_text = !is_token_file(&file->bytes, path);
+    if (!file->is_text) bytes_expect_jumps(&file->bytes);
+    TextReader unused;
+    bool ok = file->is_text ? text_open(&unused, &file->bytes, error)
+                            : shard_read_layout(&file->layout, &file->bytes, error);
+    bytes_release(&file->bytes, 0, LLMC_HEADER_BYTES);
+    return ok || FAILED_IN(error, path);
 }
 
 bool corpus_open(Corpus *corpus, const char *pattern, Error *error) {
@@ -56,14 +37,10 @@ bool corpus_open(Corpus *corpus, const char *pattern, Error *error) {
     corpus->files = calloc(corpus->list.count, sizeof(CorpusFile));
     if (!corpus->files) return OUT_OF_MEMORY(error);
     for (int i = 0; i < corpus->list.count; i++) {
-        CorpusFile *file = &corpus->files[i];
-        const char *path = corpus->list.paths[i];
-        if (!bytes_open(&file->bytes, path, error)) return false;
-        if (!recognise(file, path, error)) return FAILED_IN(error, path);
-        file->first = corpus->tokens;
-        corpus->tokens += file->count;
-        corpus->has_text |= file->width == 1;
+        if (!open_file(&corpus->files[i], corpus->list.paths[i], error)) return false;
+        corpus->has_text |= corpus->files[i].is_text;
     }
+    place_files(corpus);
     return true;
 }
 
@@ -73,6 +50,56 @@ void corpus_close(Corpus *corpus) {
     path_list_free(&corpus->list);
 }
 
+// ---- Tokenizing -------------------------------------------------------------------------------------------
+
+typedef struct {
+    Buffer packed;
+    int width;
+} KeptTokens;
+
+static bool keep_tokens(void *destination, const int32_t *tokens, int64_t count, Error *error) {
+    KeptTokens *kept = destination;
+    return append_tokens(&kept->packed, tokens, count, kept->width, error) ||
+           BAD_INPUT(
+               error,
+               "the text's tokens do not fit in memory. Write them to shards with the tokenize command.");
+}
+
+// Neighbouring text files go through the encoder together, so that small ones still keep all threads busy.
+// The first of them gets all their tokens. `next` moves past them.
+static bool tokenize_neighbours(Corpus *corpus, int *next, Encoder *encoder, Error *error) {
+    CorpusFile *first = &corpus->files[*next];
+    KeptTokens kept = {.width = token_width(encoder->tokenizer->vocab)};
+    encoder->destination = &kept;
+    bool ok = true;
+    for (; ok && *next < corpus->list.count && corpus->files[*next].is_text; ++*next) {
+        ok = encoder_add_file(encoder, &corpus->files[*next].bytes, corpus->list.paths[*next], error);
+        bytes_close(&corpus->files[*next].bytes);
+    }
+    ok = ok && encoder_flush(encoder, error);
+    encoder->destination = NULL;
+    first->bytes = (Bytes){.data = kept.packed.data, .size = kept.packed.size};
+    first->layout = (ShardLayout){.count = kept.packed.size / kept.width, .width = kept.width};
+    return ok;
+}
+
+bool corpus_tokenize(Corpus *corpus, const Tokenizer *tokenizer, int threads, Error *error) {
+    Encoder encoder = {.tokenizer = tokenizer, .threads = threads, .sink = keep_tokens};
+    bool ok = true;
+    for (int next = 0; ok && next < corpus->list.count;) {
+        if (corpus->files[next].is_text)
+            ok = tokenize_neighbours(corpus, &next, &encoder, error);
+        else
+            next++;
+    }
+    encoder_free(&encoder);
+    place_files(corpus);
+    return ok;
+}
+
+// ---- Reading ----------------------------------------------------------------------------------------------
+
+// Of the files that start at or before the token, the last: any others that start there have no tokens.
 static int file_holding(const Corpus *corpus, int64_t token) {
     int low = 0, high = corpus->list.count - 1;
     while (low < high) {
@@ -85,25 +112,33 @@ static int file_holding(const Corpus *corpus, int64_t token) {
     return low;
 }
 
-static uint32_t token_at(const CorpusFile *file, int64_t index) {
-    if (file->width == 1) return index == 0 ? BYTES_EOS_TOKEN : (unsigned char)file->bytes.data[index - 1];
-    const void *body = file->bytes.data + HEADER_BYTES;
-    return file->width == 2 ? ((const uint16_t *)body)[index] : ((const uint32_t *)body)[index];
+static bool read_from_file(const CorpusFile *file, int32_t *out, int64_t first, int64_t count, int vocab,
+                           Error *error) {
+    int width = file->layout.width;
+    int64_t offset = file->layout.offset + first * width;
+    const void *stored = file->bytes.data + offset;
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t token = width == 2 ? ((const uint16_t *)stored)[i] : ((const uint32_t *)stored)[i];
+        if (token >= (uint32_t)vocab)
+            return BAD_INPUT(error,
+                             "the token at offset %" PRId64 " is %" PRIu32 ", but the vocabulary has %d ids. "
+                             "Use data from the model's tokenizer, or a larger --vocab.",
+                             first + i, token, vocab);
+        out[i] = (int32_t)token;
+    }
+    bytes_release(&file->bytes, offset, count * width);  // or a long run would come to hold the whole corpus
+    return true;
 }
 
 bool corpus_read(const Corpus *corpus, int32_t *out, int64_t first, int64_t count, int vocab, Error *error) {
-    int f = file_holding(corpus, first);
-    for (int64_t i = 0; i < count; i++) {
-        if (first + i == corpus->files[f].first + corpus->files[f].count) f++;
-        int64_t index = first + i - corpus->files[f].first;
-        uint32_t token = token_at(&corpus->files[f], index);
-        if (token >= (uint32_t)vocab)
-            return BAD_INPUT(error,
-                             "%s: the token at offset %" PRId64 " is %" PRIu32
-                             ", but the vocabulary has %d ids. "
-                             "Use data from the model's tokenizer, or a larger --vocab.",
-                             corpus->list.paths[f], index, token, vocab);
-        out[i] = (int32_t)token;
+    for (int64_t done = 0; done < count;) {
+        int f = file_holding(corpus, first + done);
+        const CorpusFile *file = &corpus->files[f];
+        int64_t index = first + done - file->first, taken = min64(count - done, file->layout.count - index);
+        assert(taken > 0);
+        if (!read_from_file(file, out + done, index, taken, vocab, error))
+            return FAILED_IN(error, corpus->list.paths[f]);
+        done += taken;
     }
     return true;
 }

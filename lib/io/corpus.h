@@ -1,16 +1,15 @@
-// A corpus is the tokens of some files, end to end. A file is an llm.c shard, or one document of text.
+// A corpus is the tokens of some files, end to end. Token files are mapped, and text is tokenized into
+// memory.
 #pragma once
 
-#include "lib/io/files.h"
-
-// The `bytes` tokenizer: ids 0 to 255 are bytes, and this one comes before each document.
-enum { BYTES_EOS_TOKEN = 256, BYTES_VOCAB = 257 };
+#include "lib/io/shard.h"
+#include "lib/io/tokenizer.h"
 
 typedef struct {
-    Bytes bytes;
-    int width;      // bytes a token: 1 for text, 2 or 4 for a shard
+    Bytes bytes;  // for text, once it is tokenized: the tokens of this file and the text files after it
+    bool is_text;
+    ShardLayout layout;
     int64_t first;  // its first token's place in the corpus
-    int64_t count;
 } CorpusFile;
 
 typedef struct {
@@ -22,6 +21,8 @@ typedef struct {
 
 // Opens a file, a folder or a glob. Close it even after a failure.
 bool corpus_open(Corpus *corpus, const char *pattern, Error *error);
+// Text has no tokens until this is done.
+bool corpus_tokenize(Corpus *corpus, const Tokenizer *tokenizer, int threads, Error *error);
 void corpus_close(Corpus *corpus);
 
 // Reads `count` tokens from `first` on. An id of `vocab` or more is an error.

@@ -14,6 +14,10 @@
 #include "lib/numbers.h"
 
 #define STAGING "checkpoints/.partial"
+#define GOOD "step_"
+#define DAMAGED "damaged_"
+
+// ---- The folder -------------------------------------------------------------------------------------------
 
 static Path within(const RunFolder *folder, const char *name) { return path_join(folder->path.text, name); }
 
@@ -73,37 +77,57 @@ bool run_folder_holds_run(const RunFolder *folder) {
     return run_folder_newest(folder) >= 0;
 }
 
-static Path checkpoint_name(int64_t step) {
+// ---- Checkpoints ------------------------------------------------------------------------------------------
+
+static Path checkpoint_name(const char *prefix, int64_t step) {
     Path name;
-    snprintf(name.text, sizeof name.text, "checkpoints/step_%08" PRId64, step);
+    snprintf(name.text, sizeof name.text, "checkpoints/%s%08" PRId64, prefix, step);
     return name;
 }
 
-Path run_folder_checkpoint(const RunFolder *folder, int64_t step) {
-    return within(folder, checkpoint_name(step).text);
+static Path numbered(const RunFolder *folder, const char *prefix, int64_t step) {
+    return within(folder, checkpoint_name(prefix, step).text);
 }
 
-static int64_t checkpoint_before(const RunFolder *folder, int64_t step) {
-    return largest_numbered(within(folder, "checkpoints").text, "step_", step);
-}
+Path run_folder_checkpoint(const RunFolder *folder, int64_t step) { return numbered(folder, GOOD, step); }
 
-// A folder that was pruned stays behind if someone has put a file of their own in it. It has no state.json.
-int64_t run_folder_newest(const RunFolder *folder) {
-    int64_t step = checkpoint_before(folder, INT64_MAX);
-    while (step >= 0 && !path_exists(path_join(run_folder_checkpoint(folder, step).text, "state.json").text))
-        step = checkpoint_before(folder, step);
+// A folder that was pruned stays behind if someone has put a file of their own in it. It does not count.
+static int64_t newest_before(const RunFolder *folder, const char *prefix, int64_t step) {
+    do step = largest_numbered(within(folder, "checkpoints").text, prefix, step);
+    while (step >= 0 && !checkpoint_exists(numbered(folder, prefix, step).text));
     return step;
 }
 
-static void prune(const RunFolder *folder, int keep) {
-    for (int64_t step = checkpoint_before(folder, INT64_MAX); step >= 0;
-         step = checkpoint_before(folder, step))
-        if (keep-- <= 0) checkpoint_remove(run_folder_checkpoint(folder, step).text);
+int64_t run_folder_before(const RunFolder *folder, int64_t step) { return newest_before(folder, GOOD, step); }
+int64_t run_folder_newest(const RunFolder *folder) { return run_folder_before(folder, INT64_MAX); }
+
+static void prune(const RunFolder *folder, const char *prefix, int keep) {
+    for (int64_t step = INT64_MAX; (step = newest_before(folder, prefix, step)) >= 0;)
+        if (keep-- <= 0) checkpoint_remove(numbered(folder, prefix, step).text);
+}
+
+// scp and object stores turn the link into a folder: a second copy of a checkpoint.
+static void remove_copied_latest(const RunFolder *folder) {
+    struct stat status;
+    Path latest = within(folder, "latest");
+    if (lstat(latest.text, &status) == 0 && S_ISDIR(status.st_mode)) checkpoint_remove(latest.text);
 }
 
 void run_folder_clear(const RunFolder *folder) {
-    prune(folder, 0);
+    prune(folder, GOOD, 0);
+    prune(folder, DAMAGED, 0);
+    remove_copied_latest(folder);
     for (int i = 0; i < COUNT_OF(run_files); i++) unlink(within(folder, run_files[i]).text);
+}
+
+bool run_folder_set_aside_after(const RunFolder *folder, int64_t step, Error *error) {
+    for (int64_t newest; (newest = run_folder_newest(folder)) > step;) {
+        Path aside = numbered(folder, DAMAGED, newest);
+        checkpoint_remove(aside.text);
+        if (rename(run_folder_checkpoint(folder, newest).text, aside.text) != 0)
+            return write_failed(aside.text, error);
+    }
+    return true;
 }
 
 bool run_folder_stage(const RunFolder *folder, Path *staging, Error *error) {
@@ -112,21 +136,32 @@ bool run_folder_stage(const RunFolder *folder, Path *staging, Error *error) {
     return folder_create(staging->text, error);
 }
 
-bool run_folder_link_latest(const RunFolder *folder, int64_t step, Error *error) {
-    Path partial = within(folder, "latest.partial"), latest = within(folder, "latest");
-    unlink(partial.text);
-    if (symlink(checkpoint_name(step).text, partial.text) != 0 || rename(partial.text, latest.text) != 0)
-        return write_failed(latest.text, error);
-    return folder_sync(folder->path.text, error);
+// A rename cannot replace a folder that has files in it, so any that --overwrite left there move in first.
+static void move_files(const char *from, const char *to) {
+    DIR *listing = opendir(from);
+    if (!listing) return;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (!path_exists(path_join(to, entry->d_name).text))
+            rename(path_join(from, entry->d_name).text, path_join(to, entry->d_name).text);
+    closedir(listing);
 }
 
-bool run_folder_publish(const RunFolder *folder, int64_t step, int keep, Error *error) {
+bool run_folder_publish(const RunFolder *folder, int64_t step, Error *error) {
     Path staging = within(folder, STAGING), checkpoint = run_folder_checkpoint(folder, step);
+    move_files(checkpoint.text, staging.text);
     if (!folder_sync(staging.text, error)) return false;
     if (rename(staging.text, checkpoint.text) != 0) return write_failed(checkpoint.text, error);
-    if (!folder_sync(within(folder, "checkpoints").text, error) ||
-        !run_folder_link_latest(folder, step, error))
-        return false;
-    if (keep > 0) prune(folder, keep);
+    return folder_sync(within(folder, "checkpoints").text, error);
+}
+
+bool run_folder_move_on_to(const RunFolder *folder, int64_t step, int keep, Error *error) {
+    Path partial = within(folder, "latest.partial"), latest = within(folder, "latest");
+    remove_copied_latest(folder);
+    unlink(partial.text);
+    if (symlink(checkpoint_name(GOOD, step).text, partial.text) != 0 ||
+        rename(partial.text, latest.text) != 0)
+        return write_failed(latest.text, error);
+    if (!folder_sync(folder->path.text, error)) return false;
+    if (keep > 0) prune(folder, GOOD, keep);
     return true;
 }

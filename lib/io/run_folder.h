@@ -18,11 +18,14 @@ bool run_folder_holds_run(const RunFolder *folder);
 void run_folder_clear(const RunFolder *folder);
 
 Path run_folder_checkpoint(const RunFolder *folder, int64_t step);
-// The step of the newest checkpoint, or -1.
+// The step of the newest checkpoint, or of the newest before a step; or -1.
 int64_t run_folder_newest(const RunFolder *folder);
+int64_t run_folder_before(const RunFolder *folder, int64_t step);
+// Renames the checkpoints after this step to damaged_N, where they count for nothing but are not lost.
+bool run_folder_set_aside_after(const RunFolder *folder, int64_t step, Error *error);
 
 // A checkpoint is written into the staging folder, which is then renamed: so it appears whole or not at all.
 bool run_folder_stage(const RunFolder *folder, Path *staging, Error *error);
-// Renames it, points `latest` at it, and only then removes all but the newest `keep` (0 keeps all).
-bool run_folder_publish(const RunFolder *folder, int64_t step, int keep, Error *error);
-bool run_folder_link_latest(const RunFolder *folder, int64_t step, Error *error);
+bool run_folder_publish(const RunFolder *folder, int64_t step, Error *error);
+// Points `latest` at a checkpoint, and only then removes all but the newest `keep` (0 keeps all).
+bool run_folder_move_on_to(const RunFolder *folder, int64_t step, int keep, Error *error);

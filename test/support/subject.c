@@ -54,9 +54,10 @@ bool case_parse(Case *test_case, const char *options, Error *error) {
 
     *test_case = case_default();
     Arguments arguments;
-    bool ok = arguments_parse(&arguments, &(Syntax){"test", groups, NULL}, count, words, error) &&
-              arguments_apply(&arguments, test_case, &test_case->config.layers, error) &&
-              case_settle(test_case, error);
+    bool ok =
+        arguments_parse(&arguments, &(Syntax){.command = "test", .groups = groups}, count, words, error) &&
+        arguments_apply(&arguments, test_case, &test_case->config.layers, error) &&
+        case_settle(test_case, error);
     arguments_free(&arguments);
     return ok;
 }

@@ -20,7 +20,7 @@ static const FieldGroup groups[] = {{"Size", size_fields, 0},
 
 TestOptions test_options_parse(int argc, char **argv, const char *summary) {
     TestOptions options = {.chosen = case_default(), .probes = 16};
-    Syntax syntax = {argv[0], groups, NULL};
+    Syntax syntax = {.command = argv[0], .groups = groups};
     if (argc == 2 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)) {
         printf("%s\nWith no options it runs its own list of cases; the model's options choose one instead.\n",
                summary);

@@ -1,0 +1,98 @@
+#include "lib/cli/score.h"
+
+#include "lib/batch.h"
+#include "lib/numbers.h"
+
+// Candidate 4e + i is example e's context and then its ending i. Each takes a row, whatever the batch size.
+typedef struct {
+    const int32_t *context, *ending;
+    int64_t context_length, ending_length;
+    int64_t inputs,
+        scored;  // how many of its last predictions fit a row, and how many of those are the ending's
+} Candidate;
+
+static Candidate candidate_at(const Job *job, int64_t index) {
+    const int32_t *tokens = (const int32_t *)job->hellaswag.tokens.data;
+    const int64_t *bounds = ((const Example *)job->hellaswag.examples.data)[index / ENDINGS].bounds;
+    const int64_t *ending = &bounds[1 + index % ENDINGS];
+    Candidate candidate = {
+        tokens + bounds[0], tokens + ending[0], bounds[1] - bounds[0], ending[1] - ending[0], 0, 0};
+    candidate.inputs = min64(candidate.context_length + candidate.ending_length - 1, job->model.use.length);
+    candidate.scored = min64(candidate.ending_length, candidate.inputs);
+    return candidate;
+}
+
+// Counted back from the ending's last token, which is 0.
+static int32_t token_from_end(const Candidate *candidate, int64_t back) {
+    int64_t at = candidate->ending_length - 1 - back;
+    return at >= 0 ? candidate->ending[at] : candidate->context[candidate->context_length + at];
+}
+
+// A short row is padded at its end, where no earlier token can see it.
+static void fill_batch(Job *job, int64_t first, int rows) {
+    Batch *batch = &job->batch;
+    batch->rows = rows;
+    batch->length = 0;
+    for (int row = 0; row < rows; row++)
+        batch->length = (int)max64(batch->length, candidate_at(job, first + row).inputs);
+    for (int64_t n = 0; n < batch_tokens(batch); n++) {
+        Candidate candidate = candidate_at(job, first + n / batch->length);
+        int64_t back = candidate.inputs - n % batch->length;
+        batch->inputs[n] = back > 0 ? token_from_end(&candidate, back) : 0;
+        batch->targets[n] = back > 0 ? token_from_end(&candidate, back - 1) : 0;
+    }
+    batch_find_documents(batch, job->model.config.eos_token);
+}
+
+// The classifier sums over a whole batch, so it is shown a batch of only these tokens.
+static bool mean_loss_of(Job *job, double *loss, int64_t first, int64_t count, Error *error) {
+    Backend *on = job->on;
+    const Batch *whole = &job->batch;
+    Batch part = {.rows = 1,
+                  .length = (int)count,
+                  .inputs = whole->inputs + first,
+                  .targets = whole->targets + first,
+                  .document_starts = whole->document_starts};
+    Tensor normalised = job->model.ln_f.out;
+    Totals totals;
+    on->load_batch(on, &part);
+    on->classify(on, (Tensor){0}, job->model.wte,
+                 tensor_view(normalised, first * normalised.cols, count, normalised.cols), 0);
+    if (!on->collect(on, &totals, (Tensor){0}, error)) return false;
+    *loss = totals.loss / (double)count;
+    return true;
+}
+
+static void mark(Score *score, const Example *example, const double losses[ENDINGS]) {
+    int answer = 0;
+    for (int i = 1; i < ENDINGS; i++)
+        if (losses[i] < losses[answer]) answer = i;
+    score->right += answer == example->label;
+    score->loss += losses[example->label];
+    score->examples++;
+}
+
+bool score_hellaswag(Job *job, Score *score, Error *error) {
+    *score = (Score){0};
+    double losses[ENDINGS] = {0};
+    int64_t candidates = ENDINGS * hellaswag_count(&job->hellaswag), rows = job->model.use.rows;
+    for (int64_t index = 0; index < candidates; index++) {
+        if (index % rows == 0) {
+            fill_batch(job, index, (int)min64(rows, candidates - index));
+            model_forward(&job->model, &job->batch);
+        }
+        Candidate candidate = candidate_at(job, index);
+        int64_t first = index % rows * job->batch.length + candidate.inputs - candidate.scored;
+        if (!mean_loss_of(job, &losses[index % ENDINGS], first, candidate.scored, error)) return false;
+        if (index % ENDINGS == ENDINGS - 1)
+            mark(score, (const Example *)job->hellaswag.examples.data + index / ENDINGS, losses);
+    }
+    return true;
+}
+
+void score_write_json(const Score *score, JsonWriter *json) {
+    if (score->examples == 0) return;
+    json_write_double(json, "hellaswag", score_accuracy(score));
+    json_write_double(json, "hellaswag_loss", score->loss / (double)score->examples);
+    json_write_int(json, "hellaswag_examples", score->examples);
+}

@@ -1,0 +1,71 @@
+// The tokenize command: text in, llm.c's token shards out.
+#include <signal.h>
+
+#include "lib/cli/commands.h"
+#include "lib/io/documents.h"
+#include "lib/io/signature.h"
+
+static bool list_inputs(PathList *inputs, const Arguments *arguments, Error *error) {
+    if (arguments->operand_count == 0)
+        return BAD_INPUT(error, "tokenize needs text. Name files, folders or globs after the options.");
+    for (int i = 0; i < arguments->operand_count; i++)
+        if (!path_list_extend(inputs, arguments->operands[i], error)) return false;
+    return true;
+}
+
+static bool check_not_tokens(const Bytes *file, const char *path, Error *error) {
+    if (!is_token_file(file, path)) return true;
+    if (refuse_foreign(file, "text", error))
+        error_set(error, STATUS_BAD_INPUT,
+                  "a .bin is taken for tokens, not text. Give it to --train as it is.");
+    return FAILED_IN(error, path);
+}
+
+static bool encode_file(Encoder *encoder, const char *path, Error *error) {
+    Bytes file;
+    if (!bytes_open(&file, path, error)) return false;
+    bool ok = check_not_tokens(&file, path, error) && encoder_add_file(encoder, &file, path, error);
+    bytes_close(&file);
+    return ok;
+}
+
+static bool write_shards(const Job *job, const PathList *inputs, Error *error) {
+    const Options *options = &job->options;
+    ShardWriter writer = {.prefix = options->out,
+                          .width = token_width(job->tokenizer.vocab),
+                          .tokens_each = options->shard_tokens};
+    Encoder encoder = {.tokenizer = &job->tokenizer,
+                       .threads = tokenizing_threads(options),
+                       .sink = shards_write,
+                       .destination = &writer};
+    bool ok = true;
+    for (int i = 0; ok && i < inputs->count; i++) ok = encode_file(&encoder, inputs->paths[i], error);
+    ok = ok && encoder_flush(&encoder, error) &&
+         (writer.tokens > 0 || BAD_INPUT(error, "%s: it holds no documents, so there is nothing to write.",
+                                         options->arguments.operands[0]));
+    encoder_free(&encoder);
+    if (!shards_finish(&writer, ok, error)) return false;
+    printf("%s tokens of %s document%s are in %s", with_commas(writer.tokens).text,
+           with_commas(encoder.documents).text, encoder.documents == 1 ? "" : "s",
+           shard_path(options->out, 0).text);
+    if (writer.shards > 1) printf(" to %s", shard_path(options->out, writer.shards - 1).text);
+    printf(". Train on them with --tokenizer %s\n", options->tokenizer);
+    return true;
+}
+
+bool command_tokenize(Job *job, Error *error) {
+    Options *options = &job->options;
+    if (!options->out)
+        return BAD_INPUT(error,
+                         "tokenize needs --out, which begins each shard's name, such as shards/train.");
+    if (!options->tokenizer) options->tokenizer = "bytes";
+    signal(SIGXFSZ, SIG_IGN);  // a file size limit is then an error of the write
+    PathList inputs = {0};
+    bool ok = list_inputs(&inputs, &options->arguments, error) &&
+              open_named_tokenizer(&job->tokenizer, options->tokenizer, error) &&
+              (job->tokenizer.vocab ||
+               BAD_INPUT(error, "--tokenizer is none. Give bytes or a tokenizer's folder.")) &&
+              folder_create(path_folder(options->out).text, error) && write_shards(job, &inputs, error);
+    path_list_free(&inputs);
+    return ok;
+}
