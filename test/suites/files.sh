@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# Writing and reading the program's files from the shell, apart from its own code for them.
+
+losses() { values train_loss "$1/metrics.jsonl"; }
+weights() { echo "$1/latest/model.safetensors"; }
+untimed() { sed -E 's/"(seconds|step_ms)": [-+.e0-9]*//g' "$1/metrics.jsonl"; }
+has() { grep -qF -- "$2" "$1"; }
+differ() { [ -s "$1" ] && [ -s "$2" ] && ! cmp -s "$1" "$2"; }
+
+# bytes WIDTH NUMBER...: little-endian integers.
+bytes() {
+    local width=$1 number i escapes=
+    for number in "${@:2}"; do
+        for ((i = 0; i < width; i++)); do printf -v escapes '%s\\x%02x' "$escapes" $((number >> 8 * i & 255)); done
+    done
+    printf '%b' "$escapes"
+}
+
+# llmc_header NUMBER...: the 256 int32 that each of llm.c's files begins with.
+llmc_header() { bytes 4 "$@" && head -c $((1024 - 4 * $#)) /dev/zero; }
+
+# shard WIDTH TOKEN...: an llm.c shard.
+shard() {
+    if [ "$1" = 2 ]; then llmc_header 20240520 1 $(($# - 1)); else llmc_header 20240801 7 $(($# - 1)); fi
+    bytes "$@"
+}
+
+# tokens_of SHARD...: the ids in 16-bit shards, on one line.
+tokens_of() {
+    local file
+    for file; do od -An -v -j1024 -tu2 "$file"; done | xargs
+}
+
+# overwrite FILE OFFSET: puts standard input there, and leaves the rest of the file.
+overwrite() { dd of="$1" bs=1 seek="$2" conv=notrunc 2>/dev/null; }
+cut_short() { head -c "$2" "$1" >"$1.short" && mv "$1.short" "$1"; }
+flip_bit() { bytes 1 $(($(od -An -j"$2" -N1 -tu1 "$1") ^ 1)) | overwrite "$1" "$2"; }
