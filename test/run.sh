@@ -37,7 +37,7 @@ for source in test/unit/*.c; do
     name=$(basename "$source" .c)
     suite "$name" "build/test_$name"
 done
-for name in cli variants mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
+for name in cli variants data models survival downloads mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
 suite executor test/ptx/test.sh
 suite cuda test/suites/cuda.sh
 if [ -d "$golden" ]; then suite cuda-golden test/suites/cuda.sh --golden "$golden"; fi
@@ -45,7 +45,11 @@ suite cuda-cli test/suites/cuda_cli.sh
 
 if $full; then
     suite more-properties build/test_properties 21
-    for name in other_cpus twin recipe; do suite "$name" "test/suites/$name.sh"; done
+    for name in other_cpus twin transformers recipe; do suite "$name" "test/suites/$name.sh"; done
+    suite fuzz test/suites/fuzz.sh 30
+    suite more-sanitizers test/suites/sanitizers.sh --full
+    suite more-survival env STEPS=400 KILLS=200 test/suites/survival.sh ./train_gpt2
+    suite cuda-survival test/suites/cuda_survival.sh
     suite calibration test/ptx/calibrate.sh
     suite more-cuda test/suites/cuda.sh --full
     suite cuda-matrix test/suites/cuda_matrix.sh

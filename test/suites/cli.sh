@@ -3,6 +3,7 @@
 # An argument names another build of train_gpt2.
 # shellcheck source=test/suites/common.sh
 source "$(dirname "$0")/common.sh"
+source test/suites/files.sh
 program=$root/${1:-train_gpt2}
 cd "$scratch" || exit 1
 cp "$root/train_gpt2.c" text.txt
@@ -11,30 +12,6 @@ head -c 1000 "$root/LICENSE" >val.txt
 small=(--layers 2 --heads 4 --channels 32 --context 16 --batch 4 --warmup 2 --sample-every 0)
 train() { "$program" --train text.txt "${small[@]}" --steps 10 "$@"; }
 evaluate() { "$program" eval "$@"; }
-losses() { values train_loss "$1/metrics.jsonl"; }
-weights() { echo "$1/latest/model.safetensors"; }
-untimed() { sed -E 's/"(seconds|step_ms)": [-+.e0-9]*//g' "$1/metrics.jsonl"; }
-has() { grep -qF -- "$2" "$1"; }
-differ() { [ -s "$1" ] && [ -s "$2" ] && ! cmp -s "$1" "$2"; }
-
-# bytes WIDTH NUMBER...: little-endian integers.
-bytes() {
-    local width=$1 number i escape
-    for number in "${@:2}"; do
-        for ((i = 0; i < width; i++)); do
-            printf -v escape '\\x%02x' $((number >> 8 * i & 255))
-            printf '%b' "$escape"
-        done
-    done
-}
-
-# shard WIDTH TOKEN...: an llm.c shard.
-shard() {
-    if [ "$1" = 2 ]; then bytes 4 20240520 1; else bytes 4 20240801 7; fi
-    bytes 4 $(($# - 1))
-    head -c 1012 /dev/zero
-    bytes "$@"
-}
 
 # ---- A run and its folder
 
@@ -186,7 +163,6 @@ check "-h lists the options" help_is_complete
 
 # damaged COMMAND...: runs the command inside a fresh copy of a checkpoint, then evaluates the copy.
 damaged() { rm -rf damaged && cp -RL base/latest damaged && (cd damaged && "$@") && evaluate --init damaged --val val.txt; }
-cut_short() { head -c "$2" "$1" >short && mv short "$1"; }
 edit_config() { sed "$1" config.json >edited && mv edited config.json; }
 end_with_nan() { cut_short model.safetensors $(($(wc -c <model.safetensors) - 4)) && bytes 4 0x7fc00000 >>model.safetensors; }
 refuses "damaged/model.safetensors: the header promises" damaged cut_short model.safetensors 50000

@@ -50,6 +50,11 @@ check "a checkpoint from the GPU continues on the CPU" continues fp32 cpu
 greedy=(sample --init cpu/latest --prompt "static bool" --tokens 14 --temperature 0)
 check "greedy text is the CPU's" cmp <("$root/train_gpt2" "${greedy[@]}") <("$executor" "$cuda" "${greedy[@]}" --precision fp32)
 
+echo '{"ctx": "static", "endings": ["void", "bool model_", "x", "int"], "label": 1}' >hellaswag.jsonl
+scored=(eval --init cpu/latest --hellaswag hellaswag.jsonl --batch 3)
+check "HellaSwag's loss is the CPU's" within 1e-5 "$("$root/train_gpt2" "${scored[@]}" | values hellaswag_loss)" \
+    "$("$executor" "$cuda" "${scored[@]}" --precision fp32 | values hellaswag_loss)"
+
 waits_after() { gpu "--counters-json counted.json" --out other --tokens-per-step 80 --steps "$1" >/dev/null && values host_waits counted.json; }
 check "the host waits once a step" [ "$(($(waits_after 3) - $(waits_after 1)))" = 2 ]
 

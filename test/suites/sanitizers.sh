@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The property tests, the readers and the command line again, under ASan and UBSan.
+# The property tests, the readers and the command line again, under ASan and UBSan. --full adds the tokenizer,
+# and the suites of data and of stored models.
 # shellcheck source=test/suites/common.sh
 source "$(dirname "$0")/common.sh"
 # Nearly all of the time goes to the matrix product, which -O2 makes over twice as quick as -O1 does.
@@ -11,7 +12,11 @@ if ! { echo 'int main(void) { return 0; }' | ${CC:-cc} $flags -x c - -o "$scratc
     exit
 fi
 check "builds with ASan and UBSan" build_variant sanitized CFLAGS="$flags"
-for program in properties kernels formats training dropout; do
+for program in properties kernels formats stored_models training dropout; do
     check "$program under ASan and UBSan" "build/sanitized/test_$program"
 done
 check "the command line under ASan and UBSan" test/suites/cli.sh build/sanitized/train_gpt2
+if [ "${1:-}" = --full ]; then
+    check "tokenizer under ASan and UBSan" build/sanitized/test_tokenizer
+    for suite in data models; do check "$suite under ASan and UBSan" "test/suites/$suite.sh" build/sanitized/train_gpt2; done
+fi
