@@ -91,19 +91,25 @@ static Path numbered(const RunFolder *folder, const char *prefix, int64_t step) 
 
 Path run_folder_checkpoint(const RunFolder *folder, int64_t step) { return numbered(folder, GOOD, step); }
 
-// A folder that was pruned stays behind if someone has put a file of their own in it. It does not count.
-static int64_t newest_before(const RunFolder *folder, const char *prefix, int64_t step) {
-    do step = largest_numbered(within(folder, "checkpoints").text, prefix, step);
-    while (step >= 0 && !checkpoint_exists(numbered(folder, prefix, step).text));
+static int64_t numbered_before(const RunFolder *folder, const char *prefix, int64_t step) {
+    return largest_numbered(within(folder, "checkpoints").text, prefix, step);
+}
+
+// A folder that was pruned stays behind if someone has put a file of their own in it, or if the run was
+// killed just then. It does not count.
+int64_t run_folder_before(const RunFolder *folder, int64_t step) {
+    do step = numbered_before(folder, GOOD, step);
+    while (step >= 0 && !checkpoint_exists(run_folder_checkpoint(folder, step).text));
     return step;
 }
 
-int64_t run_folder_before(const RunFolder *folder, int64_t step) { return newest_before(folder, GOOD, step); }
 int64_t run_folder_newest(const RunFolder *folder) { return run_folder_before(folder, INT64_MAX); }
 
 static void prune(const RunFolder *folder, const char *prefix, int keep) {
-    for (int64_t step = INT64_MAX; (step = newest_before(folder, prefix, step)) >= 0;)
-        if (keep-- <= 0) checkpoint_remove(numbered(folder, prefix, step).text);
+    for (int64_t step = INT64_MAX; (step = numbered_before(folder, prefix, step)) >= 0;) {
+        Path checkpoint = numbered(folder, prefix, step);
+        if (!checkpoint_exists(checkpoint.text) || keep-- <= 0) checkpoint_remove(checkpoint.text);
+    }
 }
 
 // scp and object stores turn the link into a folder: a second copy of a checkpoint.
