@@ -8,54 +8,67 @@ logs=build/test-logs
 golden=${GOLDEN:-../shared/golden}
 full=false
 [ "${1:-}" = --full ] && full=true
-passed=0 failed=0 skipped=0
+
+# The executor uses one core, so the CUDA suites run beside the CPU's. Idle threads must then not spin.
+export OMP_WAIT_POLICY=passive
 
 # suite NAME COMMAND...
 suite() {
-    local name=$1 log=$logs/$1.log began=$SECONDS status=0 passes failures skips
+    local name=$1 log=$logs/$1.log began=$SECONDS status=0
     shift
     "$@" >"$log" 2>&1 || status=$?
     if [ "$status" != 0 ] && ! grep -q '^FAIL ' "$log"; then echo "FAIL $name: it exited with status $status" >>"$log"; fi
     grep -qE '^(PASS|FAIL|SKIP) ' "$log" || echo "FAIL $name: it ran no test" >>"$log"
-    passes=$(grep -c '^PASS ' "$log") failures=$(grep -c '^FAIL ' "$log") skips=$(grep -c '^SKIP ' "$log")
-    printf '%-20s %4d ok %4d s\n' "$name" "$passes" $((SECONDS - began))
+    printf '%-20s %4d ok %4d s\n' "$name" "$(grep -c '^PASS ' "$log")" $((SECONDS - began))
     grep '^SKIP ' "$log"
-    [ "$failures" = 0 ] || grep -vE '^(PASS |SKIP |relative errors |    [a-z].* [0-9]\.[0-9]e[-+][0-9]+$)' "$log" | tail -n 60
-    passed=$((passed + passes)) failed=$((failed + failures)) skipped=$((skipped + skips))
+    if grep -q '^FAIL ' "$log"; then
+        grep -vE '^(PASS |SKIP |relative errors |    [a-z].* [0-9]\.[0-9]e[-+][0-9]+$)' "$log" | tail -n 60
+    fi
 }
 
-make -s -j"$(getconf _NPROCESSORS_ONLN)" test-programs >/dev/null || exit 1
-rm -rf "$logs" && mkdir -p "$logs"
-
-if $full; then suite gradients ./test_gpt2 --full; else suite gradients ./test_gpt2; fi
-if [ -d "$golden" ]; then
-    suite golden ./test_gpt2 --golden "$golden"
-else
-    suite golden echo "SKIP golden cases: set GOLDEN to their folder"
-fi
-for source in test/unit/*.c; do
-    name=$(basename "$source" .c)
-    suite "$name" "build/test_$name"
-done
-for name in cli variants data models survival downloads mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
-suite executor test/ptx/test.sh
-suite cuda test/suites/cuda.sh
-if [ -d "$golden" ]; then suite cuda-golden test/suites/cuda.sh --golden "$golden"; fi
-suite cuda-cli test/suites/cuda_cli.sh
-
-if $full; then
+cpu_suites() {
+    local source name
+    if $full; then suite gradients ./test_gpt2 --full; else suite gradients ./test_gpt2; fi
+    if [ -d "$golden" ]; then
+        suite golden ./test_gpt2 --golden "$golden"
+    else
+        suite golden echo "SKIP golden cases: set GOLDEN to their folder"
+    fi
+    for source in test/unit/*.c; do
+        name=$(basename "$source" .c)
+        suite "$name" "build/test_$name"
+    done
+    for name in cli variants data models survival downloads mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
+    $full || return 0
     suite more-properties build/test_properties 21
     for name in other_cpus twin transformers recipe; do suite "$name" "test/suites/$name.sh"; done
     suite fuzz test/suites/fuzz.sh 30
     suite more-sanitizers test/suites/sanitizers.sh --full
     suite more-survival env STEPS=400 KILLS=200 test/suites/survival.sh ./train_gpt2
+    suite cuda-builds test/suites/cuda_builds.sh --full
+}
+
+cuda_suites() {
+    suite executor test/ptx/test.sh
+    suite cuda test/suites/cuda.sh
+    if [ -d "$golden" ]; then suite cuda-golden test/suites/cuda.sh --golden "$golden"; fi
+    suite cuda-cli test/suites/cuda_cli.sh
+    $full || return 0
     suite cuda-survival test/suites/cuda_survival.sh
     suite calibration test/ptx/calibrate.sh
     suite more-cuda test/suites/cuda.sh --full
     suite cuda-matrix test/suites/cuda_matrix.sh
-    suite cuda-builds test/suites/cuda_builds.sh --full
-    suite gpu-check test/suites/rehearsal.sh
-fi
+}
 
-echo "$passed passed, $failed failed, $skipped skipped"
-[ "$failed" = 0 ]
+make -s -j"$(getconf _NPROCESSORS_ONLN)" test-programs >/dev/null || exit 1
+rm -rf "$logs" && mkdir -p "$logs"
+
+trap 'kill 0' INT # a script's background jobs ignore Ctrl-C
+cuda_suites &
+cpu_suites
+wait
+if $full; then suite gpu-check test/suites/rehearsal.sh; fi
+
+count() { cat "$logs"/*.log | grep -c "^$1 "; }
+echo "$(count PASS) passed, $(count FAIL) failed, $(count SKIP) skipped"
+[ "$(count FAIL)" = 0 ]

@@ -179,6 +179,13 @@ static bool check_memory(Job *job, Error *error) {
                      as_bytes(available).text, advice);
 }
 
+// Another process may have taken memory since it was measured.
+static bool allocate_model(Job *job, Error *error) {
+    return model_allocate(&job->model, error) ||
+           FAILURE(error, "%s could not give the model's %s. Lower --batch, or stop what else uses it.",
+                   job->on->device, as_bytes(job->memory_bytes).text);
+}
+
 static bool give_weights(Job *job, Error *error) {
     const Options *options = &job->options;
     Model *model = &job->model;
@@ -194,7 +201,7 @@ bool job_start(Job *job, Error *error) {
     int vocab = job->options.model.vocab;
     return corpus_fingerprint(&job->train_corpus, &job->train_fingerprint, vocab, error) &&
            corpus_fingerprint(&job->val_corpus, &job->val_fingerprint, vocab, error) &&
-           job->on->open(job->on, error) && check_memory(job, error) && model_allocate(&job->model, error) &&
+           job->on->open(job->on, error) && check_memory(job, error) && allocate_model(job, error) &&
            batch_create(&job->batch, job->model.use.rows, job->model.use.length, error) &&
            give_weights(job, error);
 }

@@ -92,12 +92,14 @@ static void append(Batch *batch, int32_t token, int capacity) {
     batch->inputs[batch->length - 1] = token;
 }
 
-static bool next_logits(Job *job, float *logits, Error *error) {
+// The model runs only the tokens after the `known` ones, whose keys and values it still holds.
+static bool next_logits(Job *job, float *logits, int known, Error *error) {
     Model *model = &job->model;
     Totals unused;
     batch_find_documents(&job->batch, model->config.eos_token);
-    model_forward(model, &job->batch);
-    job->on->logits(job->on, logits, model->wte, model->ln_f.out, job->batch.length - 1, 1);
+    Batch rest = batch_after(&job->batch, known);
+    model_forward(model, &rest);
+    job->on->logits(job->on, logits, model->wte, model->ln_f.out, rest.length - 1, 1);
     return job->on->collect(job->on, &unused, (Tensor){0}, error);
 }
 
@@ -124,11 +126,14 @@ static bool generate(Job *job, const Sampling *sampling, uint64_t stream, Error 
     Pending pending = {0};
     print_text(&pending, prompt);
     bool ok = begin_with_prompt(job, prompt, error);
-    for (int i = 0; ok && i < sampling->tokens && !run_should_stop(); i++) {
+    for (int i = 0, known = 0; ok && i < sampling->tokens && !run_should_stop(); i++) {
         int32_t token = 0;
-        ok = next_logits(job, logits, error) &&
+        ok = next_logits(job, logits, known, error) &&
              draw_token(&token, logits, tokenizer->vocab, sampling, random_uniform(stream, i), error);
         if (!ok) break;
+        // When the oldest token drops out, every other moves, and nothing that the model holds is still
+        // right.
+        known = job->batch.length < job->model.use.length ? job->batch.length : 0;
         append(&job->batch, token, job->model.use.length);
         print_text(&pending, token == tokenizer->eos_token ? newline : tokenizer->texts[token]);
     }

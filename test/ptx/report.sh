@@ -17,7 +17,8 @@ quiet_make() { MAKEFLAGS='' make --silent --no-print-directory -j "$(nproc)" "$@
 
 # Ends the script unless nvcc is there and the executor builds. Sets `out` to the build folder.
 require_executor() {
-    if ! command -v "${NVCC:-nvcc}" >/dev/null; then
+    PATH=$PATH:/usr/local/cuda/bin
+    if ! command -v "${NVCC-nvcc}" >/dev/null; then
         skip "$1" "nvcc is not installed"
         exit "$failed"
     fi

@@ -99,6 +99,17 @@ samples_follow_the_seed() { grep -q '^static' one.txt && cmp one.txt <(sample) &
 check "a sample continues its prompt and follows the seed" samples_follow_the_seed
 check "--temperature 0 is --top-k 1" cmp <(sample --temperature 0) <(sample --top-k 1 --seed 5)
 
+# A process that makes one token has no cache to use. The text runs on past the context of 16.
+cache_changes_nothing() {
+    local text="static " i greedy=("$program" sample --init fluent/latest --temperature 0)
+    train --out fluent --steps 200 --lr 1e-2 --position learned --attention diff2@1 >/dev/null || return 1
+    for ((i = 0; i < 14; i++)); do
+        text=$("${greedy[@]}" --prompt "$text" --tokens 1 && echo .) && text=${text%$'\n.'}
+    done
+    echo "$text" && [ "${#text}" = 21 ] && cmp <(echo "$text") <("${greedy[@]}" --prompt "static " --tokens 14)
+}
+check "the key-value cache does not change a sample" cache_changes_nothing
+
 check "--dry-run counts GPT-2's 124,439,808 parameters" [ "$("$program" --model d12 --dry-run | values parameters)" = 124439808 ]
 plans_without_allocating() { [ "$("$program" -e d84 -b 4096 --dry-run | values memory_bytes)" -gt $((1 << 40)) ]; }
 check "--dry-run plans terabytes without allocating them" plans_without_allocating

@@ -65,8 +65,8 @@ build_variant() {
 # sm_75 and sm_80, so beside a GPU, `make "${for_executor[@]}"` builds a second copy, in cuda_build and cuda_bin.
 # shellcheck disable=SC2034
 needs_cuda() {
-    command -v "${NVCC:-nvcc}" >/dev/null || [ -x /usr/local/cuda/bin/nvcc ] || { lacking "$1" "there is no nvcc" && exit; }
     PATH=$PATH:/usr/local/cuda/bin
+    command -v "${NVCC-nvcc}" >/dev/null || { lacking "$1" "there is no nvcc" && exit; }
     executor=$root/test/ptx/run
     on_gpu=("$executor") cuda_build=build cuda_bin=.
     if nvidia-smi -L 2>/dev/null | grep -q '^GPU'; then on_gpu=(env) cuda_build=build/executor cuda_bin=build/executor; fi
