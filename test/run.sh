@@ -45,7 +45,6 @@ cpu_suites() {
     suite fuzz test/suites/fuzz.sh 30
     suite more-sanitizers test/suites/sanitizers.sh --full
     suite more-survival env STEPS=400 KILLS=200 test/suites/survival.sh ./train_gpt2
-    suite cuda-builds test/suites/cuda_builds.sh --full
 }
 
 cuda_suites() {
@@ -58,6 +57,7 @@ cuda_suites() {
     suite calibration test/ptx/calibrate.sh
     suite more-cuda test/suites/cuda.sh --full
     suite cuda-matrix test/suites/cuda_matrix.sh
+    suite cuda-builds test/suites/cuda_builds.sh --full
 }
 
 make -s -j"$(getconf _NPROCESSORS_ONLN)" test-programs >/dev/null || exit 1

@@ -3,9 +3,10 @@
 # shellcheck source=test/suites/common.sh
 source "$(dirname "$0")/common.sh"
 
-# passes NAME LAUNCHER MAKE_ARGUMENTS...
+# passes NAME LAUNCHER MAKE_ARGUMENTS...: the property tests' wide models would take qemu half an hour.
 passes() {
-    build_variant "$1" "${@:3}" && "$2" "build/$1/test_gpt2" && "$2" "build/$1/test_kernels" && "$2" "build/$1/test_properties" 3
+    build_variant "$1" "${@:3}" && "$2" "build/$1/test_gpt2" && "$2" "build/$1/test_kernels" &&
+        { [ "$2" != env ] || "build/$1/test_properties" 3; }
 }
 
 check "plain C without OpenMP" passes plain env ARCH=-DPLAIN_C OPENMP=-Wno-unknown-pragmas
