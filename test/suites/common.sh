@@ -43,6 +43,12 @@ exits_with() {
 # refuses TEXT COMMAND...: a test that bad input gets status 2 and this message.
 refuses() { check "refuses: $1" exits_with 2 "$@"; }
 
+# has FILE TEXT
+has() { grep -qF -- "$2" "$1"; }
+
+# kinds_of TRAINER: the kinds of attention, from its answer to one that it does not have.
+kinds_of() { "$1" --attention none 2>&1 | sed 's/.*Use //; s/,//g; s/ or / /; s/\.$//'; }
+
 # values KEY [FILE]: the numbers under that key in JSON text, one a line.
 values() { sed -n "s/.*\"$1\": \([-+.e0-9]*\).*/\1/p" "${@:2}"; }
 

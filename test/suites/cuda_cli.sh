@@ -16,7 +16,6 @@ small=(--train text.txt --layers 2 --heads 2 --channels 64 --context 20 --batch 
 gpu() { "$executor" $1 "$cuda" "${small[@]}" "${@:2}"; }
 cpu() { "$root/train_gpt2" "${small[@]}" "$@"; }
 losses() { values train_loss "$1/metrics.jsonl" && values val_loss "$1/metrics.jsonl" | tail -n 1; }
-has() { grep -qF -- "$2" "$1"; }
 
 cpu --out cpu >/dev/null
 gpu "" --out a100 >a100.log

@@ -21,7 +21,7 @@ check "test_gpt2cu with every epilogue declined, in both orders" passes_both_way
 
 text=${TINYSHAKESPEARE:-../shared/corpus/tinyshakespeare.txt}
 [ -f "$text" ] || text=train_gpt2.c
-kinds=$("$cuda_bin/train_gpt2" --attention none 2>&1 | sed 's/.*Use //; s/,\|\.$\| or//g')
+kinds=$(kinds_of "$cuda_bin/train_gpt2")
 check "the kinds are listed" grep -q 'standard diff paired' <<<"$kinds"
 for kind in $kinds; do
     options=(--train "$text" --attention "$kind" --layers 2 --heads 4 --channels 128 --context 96 --batch 2 --steps 60

@@ -4,7 +4,6 @@
 losses() { values train_loss "$1/metrics.jsonl"; }
 weights() { echo "$1/latest/model.safetensors"; }
 untimed() { sed -E 's/"(seconds|step_ms)": [-+.e0-9]*//g' "$1/metrics.jsonl"; }
-has() { grep -qF -- "$2" "$1"; }
 differ() { [ -s "$1" ] && [ -s "$2" ] && ! cmp -s "$1" "$2"; }
 
 # bytes WIDTH NUMBER...: little-endian integers.

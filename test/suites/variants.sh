@@ -23,7 +23,7 @@ works_throughout() {
     train --out run --overwrite "$@" && within 0 "$(evaluation run)" "$(last_validation run)" &&
         "$program" sample --init run/latest --prompt static --tokens 20 | grep -aq '^static'
 }
-read -r -a kinds <<<"$(plan --attention none 2>&1 | sed 's/.*Use //; s/,//g; s/ or / /; s/\.$//')"
+read -r -a kinds <<<"$(kinds_of "$root/train_gpt2")"
 check "the program lists its kinds" [ "${kinds[0]}" = standard ]
 for kind in "${kinds[@]}"; do check "$kind trains, evaluates and samples" works_throughout --attention "$kind"; done
 for options in "--attention routed@1 --branches 3" "--softmax plus-one" "--position xpos" "--position alibi" \

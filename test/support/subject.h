@@ -50,8 +50,6 @@ float *subject_gradients(Subject *subject, double *loss);
 
 // Some kinds make hard choices, and rounding can flip one that is nearly a tie. This margin is safe in fp32.
 #define SAFE_MARGIN 1e-5
-// How near the float64 reference comes to a tie on the batch; infinity if the model makes no choice.
-double subject_margin(Subject *subject);
 // Draws tokens of the batch again until the margin is safe. Subjects of one case get the same tokens.
 void subject_avoid_ties(Subject *subject);
 

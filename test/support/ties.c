@@ -16,17 +16,6 @@ static const double *measure_row(double *margins, const ExactCopy *copy, const B
     return of_row;
 }
 
-double subject_margin(Subject *subject) {
-    const Batch *batch = &subject->batch;
-    float *weights = subject_weights(subject);
-    ExactCopy copy = exact_copy(subject, weights);
-    double *margins = reference_zeros(batch_tokens(batch)), smallest = INFINITY;
-    for (int row = 0; row < batch->rows; row++) measure_row(margins, &copy, batch, row);
-    for (int64_t n = 0; n < batch_tokens(batch); n++) smallest = fmin(smallest, margins[n]);
-    free(weights), free(margins), exact_copy_free(&copy);
-    return smallest;
-}
-
 // A token changes no choice before it. So drawing only the first unsafe one again settles a row of any
 // length, where a whole new row would nearly always have some tie of its own.
 static void settle_row(Batch *batch, int row, const ExactCopy *copy, double *margins) {
