@@ -116,7 +116,7 @@ static void plan_block(Model *model, Memory *memory, Block *block, int rows) {
     bool keep_norms = use.training && use.recompute < RECOMPUTE_GELU_AND_NORMS;
     const Block *first = block == model->blocks ? NULL : model->blocks;
 
-    block->ln_1.sum = own_or_shared(memory, use.training, &model->ln_f.sum, N, C);
+    block->ln_1.sum = own_or_shared(memory, use.training || use.inspecting, &model->ln_f.sum, N, C);
     block->ln_1.out = own_or_shared(memory, keep_norms, &model->ln_f.out, N, C);
     attention_plan(&block->attention, memory, rows, use.length);
     block->ln_2.sum = own_or_shared(memory, use.training, &model->ln_f.sum, N, C);
@@ -388,6 +388,7 @@ static bool perform(Job *job, Error *error) {
     switch (job->options.command) {
         case COMMAND_EVAL: return command_eval(job, error);
         case COMMAND_SAMPLE: return command_sample(job, error);
+        case COMMAND_INSPECT: return command_inspect(job, error);
         default: return train(job, error);
     }
 }

@@ -30,6 +30,7 @@ enum {
     NOT_FOR_TRAINING = 256,
     MAY_BE_EMPTY = 512,
     FOR_TOKENIZE = 1024,
+    FOR_INSPECT = 2048,
 };
 
 typedef struct {

@@ -32,3 +32,9 @@ Text as_duration(double seconds) {
         snprintf(result.text, sizeof result.text, "%" PRId64 "h%02dm", whole / 3600, (int)(whole / 60 % 60));
     return result;
 }
+
+Text as_fingerprint(uint64_t fingerprint) {
+    Text result;
+    snprintf(result.text, sizeof result.text, "%016" PRIx64, fingerprint);
+    return result;
+}

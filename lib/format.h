@@ -10,3 +10,4 @@ typedef struct {
 Text with_commas(int64_t number);
 Text as_bytes(double bytes);
 Text as_duration(double seconds);
+Text as_fingerprint(uint64_t fingerprint);

@@ -25,7 +25,8 @@ typedef struct {
     int rows, length;  // the largest batch: B and T
     bool training;
     int recompute;
-    bool dropout;  // a training batch may have some
+    bool dropout;     // a training batch may have some
+    bool inspecting;  // the stream between blocks is kept, as for training
 } ModelUse;
 
 typedef struct {

@@ -38,6 +38,8 @@ struct AttentionKind {
     void (*backward)(Backend *on, Tensor d_qkv, AttentionLayer *layer, Tensor d_out);
     // The present weight of the subtracted map, for metrics.jsonl.
     double (*lambda)(Backend *on, const AttentionLayer *layer);
+    // For MIX_GATED: the logits (N, H) of the last forward pass, from which `inspect` makes the weights.
+    Tensor (*gate_logits)(const AttentionLayer *layer);
 };
 
 // The registry. Both give NULL just past the last kind.

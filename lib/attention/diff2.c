@@ -45,6 +45,11 @@ static void diff2_backward(Backend *on, Tensor d_qkv, AttentionLayer *layer, Ten
     on->gated_backward(on, d_qkv, &layer->problem, &diff2->gate, d_out);
 }
 
+static Tensor diff2_gate_logits(const AttentionLayer *layer) {
+    const Diff2 *diff2 = layer->state;
+    return diff2->gate.logits;
+}
+
 const AttentionKind diff2_attention = {
     .name = "diff2",
     .mix = MIX_GATED,
@@ -55,4 +60,5 @@ const AttentionKind diff2_attention = {
     .side_backward = logits_backward,
     .forward = diff2_forward,
     .backward = diff2_backward,
+    .gate_logits = diff2_gate_logits,
 };

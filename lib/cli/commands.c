@@ -30,17 +30,19 @@ bool finish_printing(Error *error) {
     return (fflush(stdout) == 0 && !ferror(stdout)) || write_failed("standard output", error);
 }
 
+bool check_finite_loss(const Job *job, double loss, Error *error) {
+    if (isfinite(loss)) return true;
+    error_set(error, STATUS_DIVERGED, "%s: the model's loss is %g, so its run had diverged.",
+              job->options.init, loss);
+    return false;
+}
+
 bool command_eval(Job *job, Error *error) {
     double loss = 0;
     Score score;
     if (!model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error) ||
-        !score_hellaswag(job, &score, error))
+        !score_hellaswag(job, &score, error) || !check_finite_loss(job, loss + score.loss, error))
         return false;
-    if (!isfinite(loss + score.loss)) {
-        error_set(error, STATUS_DIVERGED, "%s: the model's loss is %g, so its run had diverged.",
-                  job->options.init, loss + score.loss);
-        return false;
-    }
     JsonWriter json = {.file = stdout};
     json_begin_object(&json, NULL);
     if (job->val_windows) {

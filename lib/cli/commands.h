@@ -16,6 +16,12 @@ void write_model_costs(JsonWriter *json, const Job *job);
 // Fails if what was printed could not be written.
 bool finish_printing(Error *error);
 
+// Fails if a stored model's loss shows that it had diverged.
+bool check_finite_loss(const Job *job, double loss, Error *error);
+
+// inspect.c
+bool command_inspect(Job *job, Error *error);
+
 // tokenize.c
 bool command_tokenize(Job *job, Error *error);
 

@@ -18,6 +18,10 @@ static bool open_data(Job *job, Error *error) {
     if (options->command == COMMAND_EVAL && !options->val && !options->hellaswag && !options->dry_run)
         return BAD_INPUT(error,
                          "eval needs data. Give --val a text file or token shards, or --hellaswag its file.");
+    bool holds_out = options->train && options->val_fraction > 0;
+    if (options->command == COMMAND_INSPECT && !options->val && !holds_out && !options->dry_run)
+        return BAD_INPUT(error, "inspect needs data. Give --val a text file or token shards, or --train to "
+                                "use the part that training holds out.");
     return (!options->train || corpus_open(&job->train_corpus, options->train, error)) &&
            (!options->val || corpus_open(&job->val_corpus, options->val, error)) &&
            (!options->hellaswag || bytes_open(&job->hellaswag_file, options->hellaswag, error));
@@ -41,7 +45,7 @@ static bool tokenize_data(Job *job, Error *error) {
     bool has_text = job->train_corpus.has_text || job->val_corpus.has_text ||
                     options->command == COMMAND_SAMPLE ||
                     (options->init && options->hellaswag && !hellaswag_is_tokenized(&job->hellaswag_file));
-    int threads = tokenizing_threads(options);
+    int threads = host_threads(options);
     return settle_vocabulary(job, has_text, error) && read_hellaswag(job, error) &&
            corpus_tokenize(&job->train_corpus, &job->tokenizer, threads, error) &&
            corpus_tokenize(&job->val_corpus, &job->tokenizer, threads, error);
@@ -81,7 +85,7 @@ static bool split_data(Job *job, Error *error) {
     job->train.shuffled = !options->overfit;
     job->val = options->val ? loader_over(options, &job->val_corpus, 0, job->val_corpus.tokens)
                             : loader_over(options, &job->train_corpus, split, tokens);
-    if (options->train && loader_windows(&job->train) < options->batch)
+    if (options->command == COMMAND_TRAIN && options->train && loader_windows(&job->train) < options->batch)
         return BAD_INPUT(error,
                          "%s: it gives %s tokens to train on, but one batch needs %s. Use more data, or a "
                          "smaller --batch or --context.",
@@ -148,8 +152,12 @@ bool job_plan(Job *job, Error *error) {
         return BAD_INPUT(error, "--channels is %d, but %s takes at most %d.", options->model.channels,
                          program_name, job->on->most_channels);
     options->machine.precision = job->on->precision == BF16 ? PRECISION_BF16 : PRECISION_FP32;
-    ModelUse use = {options->command == COMMAND_SAMPLE ? 1 : options->batch, options->context,
-                    options->command == COMMAND_TRAIN, options->recompute, options->dropout > 0};
+    ModelUse use = {.rows = options->command == COMMAND_SAMPLE ? 1 : options->batch,
+                    .length = options->context,
+                    .training = options->command == COMMAND_TRAIN,
+                    .recompute = options->recompute,
+                    .dropout = options->dropout > 0,
+                    .inspecting = options->command == COMMAND_INSPECT};
     if (!model_create(&job->model, &options->model, use, job->on, error)) return false;
     job->memory_bytes = model_memory_bytes(&job->model, use.rows);
     return true;

@@ -34,4 +34,5 @@ void job_free(Job *job);
 bool settle_vocabulary(Job *job, bool has_text, Error *error);
 // `name` is bytes, none or a folder.
 bool open_named_tokenizer(Tokenizer *tokenizer, const char *name, Error *error);
-int tokenizing_threads(const Options *options);
+// For work outside the backend, such as tokenizing.
+int host_threads(const Options *options);

@@ -11,7 +11,8 @@
 #define AT(member) .offset = offsetof(Options, member)
 #define MOST 1e15  // for a count with no natural limit
 enum {
-    FOR_ALL = FOR_EVAL | FOR_SAMPLE,
+    FOR_SCORING = FOR_EVAL | FOR_INSPECT,
+    FOR_ALL = FOR_SCORING | FOR_SAMPLE,
     SAMPLE_ONLY = FOR_SAMPLE | NOT_FOR_TRAINING,
     TOKENIZE_ONLY = FOR_TOKENIZE | NOT_FOR_TRAINING
 };
@@ -23,10 +24,10 @@ const char *precision_name(int i) { return (const char *[]){"auto", "bf16", "fp3
 
 static const Field data_fields[] = {
     {"train", "text, JSON Lines or token files: a file, folder or quoted glob", FIELD_TEXT, AT(train),
-     .short_flag = "i"},
-    {"val", "the same, to measure the loss on", FIELD_TEXT, AT(val), .flags = FOR_EVAL, .short_flag = "j"},
+     .flags = FOR_INSPECT, .short_flag = "i"},
+    {"val", "the same, to measure the loss on", FIELD_TEXT, AT(val), .flags = FOR_SCORING, .short_flag = "j"},
     {"val-fraction", "without --val, the share at the end of --train to hold out", FIELD_REAL,
-     AT(val_fraction), 0, 1, .flags = BELOW_MAX | FIXED},
+     AT(val_fraction), 0, 1, .flags = BELOW_MAX | FIXED | FOR_INSPECT},
     {"tokenizer", "bytes, none or a GPT-2 tokenizer's folder; by default the model's own, or bytes for text",
      FIELD_TEXT, AT(tokenizer), .flags = FOR_ALL | FOR_TOKENIZE},
     {"hellaswag", "also score this file of HellaSwag; -h 1 takes llm.c's", FIELD_TEXT, AT(hellaswag),
@@ -44,7 +45,7 @@ static const Field start_fields[] = {
 
 static const Field step_fields[] = {
     {"steps", "updates; -1 is one epoch", FIELD_INT64, AT(steps), -1, 1e9, .short_flag = "x"},
-    {"batch", "rows that go through the model at once", FIELD_INT, AT(batch), 1, 1 << 20, FOR_EVAL, "b"},
+    {"batch", "rows that go through the model at once", FIELD_INT, AT(batch), 1, 1 << 20, FOR_SCORING, "b"},
     {"tokens-per-step", "a multiple of batch x context; by default one", FIELD_INT64, AT(tokens_per_step), -1,
      4e9, FIXED | DERIVED, "d"},
     {"seed", "of the starting weights, the order of data and samples", FIELD_INT64, AT(seed), 0, MOST,
@@ -78,7 +79,7 @@ static const Field output_fields[] = {
     {"val-every", "steps between validations; 0 is only at the end", FIELD_INT64, AT(val_every), 0, MOST,
      .short_flag = "v"},
     {"val-tokens", "validate on the first so many; 0 is all", FIELD_INT64, AT(val_tokens), 0, MOST,
-     .flags = FOR_EVAL},
+     .flags = FOR_SCORING},
     {"val-batches", "the same in batches; -1 is all", FIELD_INT64, AT(val_batches), -1, 1e6,
      FOR_EVAL | DERIVED, "m"},
     {"sample-every", "steps between samples; 0 is never; by default one at the end", FIELD_INT64,
@@ -101,6 +102,12 @@ static const Field sampling_fields[] = {
      .flags = SAMPLE_ONLY},
     {"top-p", "draw from the likeliest that hold this share", FIELD_REAL, AT(sampling.top_p), 0, 1,
      .flags = SAMPLE_ONLY | ABOVE_MIN},
+    {0},
+};
+
+static const Field inspection_fields[] = {
+    {"head", "the output head whose map is printed", FIELD_INT, AT(head), 0, 1e6,
+     .flags = FOR_INSPECT | NOT_FOR_TRAINING},
     {0},
 };
 
@@ -136,6 +143,7 @@ static const FieldGroup groups[] = {
     {"Optimiser", optimiser_fields, 0},
     {"Output", output_fields, 0},
     {"Sampling", sampling_fields, 0},
+    {"Inspecting", inspection_fields, 0},
     {"Shards", shard_fields, 0},
     {"Machine", machine_fields, 0},
     {0},
@@ -151,6 +159,9 @@ static bool for_eval(const FieldGroup *group, const Field *field) {
 static bool for_sample(const FieldGroup *group, const Field *field) {
     return describes_model(group) || field->flags & FOR_SAMPLE;
 }
+static bool for_inspect(const FieldGroup *group, const Field *field) {
+    return describes_model(group) || field->flags & FOR_INSPECT;
+}
 static bool for_tokenize(const FieldGroup *group, const Field *field) {
     return !describes_model(group) && field->flags & FOR_TOKENIZE;
 }
@@ -164,6 +175,8 @@ static const struct {
     [COMMAND_SAMPLE] = {"sample", "sample --init MODEL --prompt TEXT", "continue a text", for_sample},
     [COMMAND_TOKENIZE] = {"tokenize", "tokenize --out PREFIX FILE...", "write text as token shards",
                           for_tokenize},
+    [COMMAND_INSPECT] = {"inspect", "inspect --init MODEL --val DATA",
+                         "describe its predictions and attention", for_inspect},
 };
 
 // ---- Defaults ---------------------------------------------------------------------------------------------
@@ -188,7 +201,7 @@ static Options small_defaults(Command command) {
                       .beta2 = 0.95,
                       .clip = 1},
         .val_every = 250,
-        .val_tokens = command == COMMAND_TRAIN ? 131072 : 0,
+        .val_tokens = command == COMMAND_EVAL ? 0 : 131072,
         .sample_every = AUTOMATIC,
         .sample_tokens = 256,
         .checkpoint_every = 1000,
@@ -228,7 +241,7 @@ static void resolve_short_e(Arguments *arguments) {
 // Chooses the defaults that the other options then override.
 static bool choose_starting_point(Options *options, const Arguments *arguments, Error *error) {
     const char *preset = arguments_value(arguments, "model"), *init = arguments_value(arguments, "init");
-    if (!init && (options->command == COMMAND_EVAL || options->command == COMMAND_SAMPLE))
+    if (!init && options->command != COMMAND_TRAIN && options->command != COMMAND_TOKENIZE)
         return BAD_INPUT(error,
                          "%s needs a model. Give --init a checkpoint's folder, such as runs/001/latest.",
                          commands[options->command].word);

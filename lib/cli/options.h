@@ -4,7 +4,7 @@
 #include "lib/cli/arguments.h"
 #include "lib/model.h"
 
-typedef enum { COMMAND_TRAIN, COMMAND_EVAL, COMMAND_SAMPLE, COMMAND_TOKENIZE } Command;
+typedef enum { COMMAND_TRAIN, COMMAND_EVAL, COMMAND_SAMPLE, COMMAND_TOKENIZE, COMMAND_INSPECT } Command;
 
 enum { AUTOMATIC = -1 };  // a count that job_plan works out
 
@@ -47,6 +47,7 @@ typedef struct {
     bool dry_run;
 
     Sampling sampling;
+    int head;  // whose map inspect prints
 } Options;
 
 // Reads the command line, and with --init the stored model's settings. Free options->arguments even after a

@@ -13,12 +13,6 @@
 
 static Path within(const Run *run, const char *name) { return path_join(run->folder.path.text, name); }
 
-static Text fingerprint_text(uint64_t fingerprint) {
-    Text text;
-    snprintf(text.text, sizeof text.text, "%016" PRIx64, fingerprint);
-    return text;
-}
-
 // ---- run.json and state.json ------------------------------------------------------------------------------
 
 // Opens one of the two files, and writes what both begin with.
@@ -30,8 +24,8 @@ static bool begin_record(Output *output, JsonWriter *json, const Run *run, const
     json_begin_object(json, "settings");
     options_write_json(&run->job->options, json);
     json_end_object(json);
-    json_write_string(json, "data_fingerprint", fingerprint_text(run->job->train_fingerprint).text);
-    json_write_string(json, "val_fingerprint", fingerprint_text(run->job->val_fingerprint).text);
+    json_write_string(json, "data_fingerprint", as_fingerprint(run->job->train_fingerprint).text);
+    json_write_string(json, "val_fingerprint", as_fingerprint(run->job->val_fingerprint).text);
     return true;
 }
 
@@ -84,7 +78,7 @@ bool run_save(Run *run, Error *error) {
 static bool check_same_data(const Json *state, const char *key, uint64_t fingerprint, const char *option,
                             const char *data, Error *error) {
     const char *stored = json_string(state, key);
-    if (stored && strcmp(stored, fingerprint_text(fingerprint).text) == 0) return true;
+    if (stored && strcmp(stored, as_fingerprint(fingerprint).text) == 0) return true;
     return BAD_INPUT(
         error,
         "%s %s is not the data that the run began with. Resume with that, or start a new run with --init.",

@@ -35,7 +35,7 @@ static bool write_shards(const Job *job, const PathList *inputs, Error *error) {
                           .width = token_width(job->tokenizer.vocab),
                           .tokens_each = options->shard_tokens};
     Encoder encoder = {.tokenizer = &job->tokenizer,
-                       .threads = tokenizing_threads(options),
+                       .threads = host_threads(options),
                        .sink = shards_write,
                        .destination = &writer};
     bool ok = true;

@@ -15,7 +15,7 @@ bool open_named_tokenizer(Tokenizer *tokenizer, const char *name, Error *error) 
                                       : tokenizer_read(tokenizer, name, error);
 }
 
-int tokenizing_threads(const Options *options) {
+int host_threads(const Options *options) {
     return options->machine.threads ? options->machine.threads : usable_cores();
 }
 

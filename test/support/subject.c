@@ -98,7 +98,11 @@ static void give_random_tokens(Batch *batch, const ModelConfig *config, uint64_t
 }
 
 static void allocate(Subject *subject, const Case *test_case, BackendMaker maker) {
-    ModelUse use = {test_case->batch, test_case->context, true, test_case->recompute, test_case->dropout > 0};
+    ModelUse use = {.rows = test_case->batch,
+                    .length = test_case->context,
+                    .training = true,
+                    .recompute = test_case->recompute,
+                    .dropout = test_case->dropout > 0};
     subject->on = maker(&test_case->machine, &setup_error);
     MUST(subject->on && subject->on->open(subject->on, &setup_error));
     MUST(model_create(&subject->model, &test_case->config, use, subject->on, &setup_error));

@@ -99,8 +99,10 @@ static double planned_bytes(const char *kind, int context, int recompute) {
     Case test_case = case_of("--attention %s --context %d", kind, context);
     Backend *on = cpu_backend_create(&(BackendOptions){.threads = 2}, &setup_error);
     Model model;
-    MUST(on && model_create(&model, &test_case.config, (ModelUse){1, context, true, recompute, false}, on,
-                            &setup_error));
+    MUST(on &&
+         model_create(&model, &test_case.config,
+                      (ModelUse){.rows = 1, .length = context, .training = true, .recompute = recompute}, on,
+                      &setup_error));
     double bytes = model_memory_bytes(&model, 1);
     model_free(&model);
     on->destroy(on);

@@ -1,0 +1,159 @@
+#include "lib/inspect/maps.h"
+
+#include <stdlib.h>
+
+#include "lib/attention/slots.h"
+#include "lib/cpu/simd.h"
+
+// ---- Reading a layer --------------------------------------------------------------------------------------
+
+// A tensor that the layer does not have gives NULL.
+static bool read_row(float **to, Backend *on, Tensor from, int row, Error *error) {
+    if (!from.data) return true;
+    int64_t T = on->batch.length;
+    *to = malloc(T * from.cols * sizeof(float));
+    if (!*to) return OUT_OF_MEMORY(error);
+    on->read(on, *to, tensor_view(from, row * T * from.cols, T, from.cols));
+    return true;
+}
+
+bool map_inputs_read(MapInputs *inputs, Backend *on, const AttentionLayer *layer, int row, Error *error) {
+    const Attention *attention = &layer->problem;
+    *inputs = (MapInputs){.attention = attention,
+                          .document_starts = on->batch.document_starts + (int64_t)row * on->batch.length,
+                          .slots = on->batch.length << slot_shift(attention),
+                          .lambda = attention_lambda(on, layer)};
+    Tensor gate_logits = layer->kind->gate_logits ? layer->kind->gate_logits(layer) : (Tensor){0};
+    return read_row(&inputs->qkv, on, attention->qkv, row, error) &&
+           read_row(&inputs->offset_keys, on, attention->offset_keys, row, error) &&
+           read_row(&inputs->gate_logits, on, gate_logits, row, error);
+}
+
+void map_inputs_free(MapInputs *inputs) {
+    free(inputs->qkv);
+    free(inputs->offset_keys);
+    free(inputs->gate_logits);
+}
+
+// ---- One query's weights ----------------------------------------------------------------------------------
+
+bool map_row_create(MapRow *row, const MapInputs *inputs) {
+    int64_t slots = inputs->slots;
+    *row = (MapRow){.weights = malloc((2 + inputs->attention->maps) * slots * sizeof(float))};
+    if (!row->weights) return false;
+    row->second = row->weights + slots;
+    row->scores = row->second + slots;
+    return true;
+}
+
+void map_row_free(MapRow *row) { free(row->weights); }
+
+static void compute_scores(MapRow *row, const MapInputs *inputs, int head, int map, int query) {
+    const Attention *attention = inputs->attention;
+    int64_t d = attention->head_size, width = attention->qkv.cols;
+    const float *q = inputs->qkv + slot_offset(attention, query, width) + query_column(attention, head, map);
+    const float *keys = inputs->offset_keys ? inputs->offset_keys : inputs->qkv + query_heads(attention) * d;
+    int64_t key_stride = inputs->offset_keys ? attention->heads * d : width;
+    float slope = alibi_slope(attention, head), *scores = row->scores + (int64_t)map * inputs->slots;
+    for (int key = row->first; key <= query; key++) {
+        const float *k = keys + slot_offset(attention, key, key_stride) + key_column(attention, head, map);
+        float score = attention->scale * dot(q, k, d);
+        row->largest_score = fmaxf(row->largest_score, fabsf(score));
+        scores[key] = score - slope * (float)(query - key);
+    }
+}
+
+// Over the slots from first to last. `out` may be `scores`.
+static void softmax(float *out, const float *scores, int first, int last, bool plus_one) {
+    float largest = plus_one ? 0 : -INFINITY;
+    for (int key = first; key <= last; key++) largest = fmaxf(largest, scores[key]);
+    double sum = plus_one ? expf(-largest) : 0;
+    for (int key = first; key <= last; key++) sum += out[key] = expf(scores[key] - largest);
+    for (int key = first; key <= last; key++) out[key] = (float)(out[key] / sum);
+}
+
+// What the second map is multiplied by.
+static float second_weight(const MapInputs *inputs, int head, int query) {
+    if (!inputs->gate_logits) return (float)inputs->lambda;
+    return 1 / (1 + expf(-inputs->gate_logits[(int64_t)query * inputs->attention->heads + head]));
+}
+
+static float subtract(Mix mix, float first, float lambda, float second) {
+    float difference = first - lambda * second;
+    switch (mix) {
+        case MIX_RECTIFIED: return fmaxf(0, difference);
+        case MIX_STEPPED: return first - (difference > 0 ? lambda : 0);
+        default: return difference;
+    }
+}
+
+void map_row_compute(MapRow *row, const MapInputs *inputs, int head, int query) {
+    const Attention *attention = inputs->attention;
+    int first = row->first = first_visible_slot(attention, inputs->document_starts, query);
+    float *weights = row->weights;
+    row->largest_score = 0;
+    for (int map = 0; map < attention->maps; map++) compute_scores(row, inputs, head, map, query);
+
+    if (attention->mix == MIX_SINGLE || attention->mix == MIX_ROUTED) {
+        for (int key = first; key <= query; key++) {
+            weights[key] = row->scores[key];
+            for (int64_t map = 1; map < attention->maps; map++)
+                weights[key] = fmaxf(weights[key], row->scores[map * inputs->slots + key]);
+        }
+        softmax(weights, weights, first, query, attention->plus_one);
+        return;
+    }
+    softmax(weights, row->scores, first, query, attention->plus_one);
+    softmax(row->second, row->scores + inputs->slots, first, query, attention->plus_one);
+    float lambda = second_weight(inputs, head, query);
+    for (int key = first; key <= query; key++)
+        weights[key] = subtract(attention->mix, weights[key], lambda, row->second[key]);
+}
+
+// ---- Totals -----------------------------------------------------------------------------------------------
+
+static void add_query(MapTotals *totals, const MapRow *row, const MapInputs *inputs, int query) {
+    int shift = slot_shift(inputs->attention), token = query >> shift;
+    int first_token = inputs->attention->document_mask ? inputs->document_starts[token] : 0;
+    totals->largest_score = fmax(totals->largest_score, row->largest_score);
+    for (int key = row->first; key <= query; key++) {
+        double size = fabsf(row->weights[key]);
+        totals->absolute += size;
+        if (row->weights[key] < 0) totals->negative += size;
+        if (token == first_token) continue;
+        totals->absolute_after_first += size;
+        if (key >> shift == first_token) totals->on_first += size;
+    }
+}
+
+static bool add_head(MapTotals *totals, const MapInputs *inputs, int head) {
+    MapRow row;
+    if (!map_row_create(&row, inputs)) return false;
+    for (int query = 0; query < inputs->slots; query++) {
+        map_row_compute(&row, inputs, head, query);
+        add_query(totals, &row, inputs, query);
+    }
+    map_row_free(&row);
+    return true;
+}
+
+bool map_totals_add(MapTotals *totals, const MapInputs *inputs, int threads, Error *error) {
+    int heads = heads_in_slot(inputs->attention);
+    bool ok = true;
+    (void)threads;  // unused without OpenMP
+#pragma omp parallel for ordered schedule(static, 1) num_threads(threads)
+    for (int head = 0; head < heads; head++) {
+        MapTotals own = {0};
+        bool own_ok = add_head(&own, inputs, head);
+#pragma omp ordered
+        {
+            ok = ok && own_ok;
+            totals->largest_score = fmax(totals->largest_score, own.largest_score);
+            totals->absolute += own.absolute;
+            totals->negative += own.negative;
+            totals->absolute_after_first += own.absolute_after_first;
+            totals->on_first += own.on_first;
+        }
+    }
+    return ok || OUT_OF_MEMORY(error);
+}
