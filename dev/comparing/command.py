@@ -1,0 +1,153 @@
+"""The command line of dev/compare."""
+
+import argparse
+import math
+import shlex
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from comparing.files import BadInput
+from comparing.machine import find_trainer
+from comparing.pool import Interrupted, catch_signals
+from comparing.runner import RunsFailed, check_arms, holding, run_study
+from comparing.study import Study, parse_arms
+
+DEFAULT_SEEDS = 5
+EXAMPLE = """example:
+  compare run --out runs/study --arm standard --arm diff --arm 'alibi=--attention diff --position alibi' \\
+      -- --train my.txt --steps 1000
+  compare report runs/study"""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}. See `{self.prog} --help`.")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def rates(text: str) -> list[float]:
+    return sorted(set(map(positive, text.split(","))))
+
+
+def make_parser() -> Parser:
+    parser = Parser("compare", epilog=EXAMPLE, formatter_class=argparse.RawDescriptionHelpFormatter)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    run = commands.add_parser(
+        "run",
+        help="train each arm under each seed",
+        usage="compare run --out DIR --arm ARM... [options] -- COMMON TRAINING OPTIONS",
+        description="Trains what DIR lacks. Repeat it after an interruption, or with more seeds or arms.",
+        allow_abbrev=False,
+    )
+    add = run.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="the study's folder")
+    add("--arm", action="append", default=[], help="a kind, or NAME=OPTIONS; the first is the baseline")
+    add("--seeds", type=count, metavar="N", help=f"use seeds 1 to N ({DEFAULT_SEEDS})")
+    add("--lrs", type=rates, default=[], metavar="A,B,C", help="first choose each arm's rate, on seed 0")
+    add("--jobs", type=count, metavar="N", help="runs at a time (one a GPU, or one a core)")
+
+    report = commands.add_parser(
+        "report",
+        help="say which arm is better",
+        description="Prints a table, and writes report.html, report.md, summary.json and plots/.",
+        allow_abbrev=False,
+    )
+    add = report.add_argument
+    add(
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="a study, a run, or an llm.c or modded-nanogpt log",
+    )
+    add("--out", type=Path, metavar="DIR", help="where to write (a study's own folder, or else report/)")
+    add("--baseline", metavar="ARM", help="the arm that the others are measured against (the first)")
+    add("--contrast", action="append", default=[], metavar="SUM", help="also test a sum like 'a - b - c + d'")
+    add("--target", type=positive, metavar="LOSS", help="also test whether each arm's mean is below this")
+    add("--log-tokens-per-step", type=count, metavar="N", help="for other trainers' logs, which do not say")
+
+    for command in (run, report):
+        command.add_argument(
+            "--trainer", metavar="COMMAND", help="(train_gpt2cu with a GPU, else train_gpt2)"
+        )
+    return parser
+
+
+def planned_study(arguments: argparse.Namespace, common: list[str]) -> Study:
+    study = Study.read(arguments.out)
+    seeds = arguments.seeds or study.seeds or DEFAULT_SEEDS
+    study.extend(parse_arms(arguments.arm), common, seeds, arguments.lrs)
+    study.check_options()
+    return study
+
+
+def command_run(arguments: argparse.Namespace, common: list[str]) -> None:
+    folder: Path = arguments.out
+    if not (folder / "study.json").exists() and (
+        any(folder.glob("*/*/run.json")) or any(folder.glob("run.json"))
+    ):
+        raise BadInput(f"{folder} holds runs that belong to no study. Choose another --out.")
+    trainer = find_trainer(arguments.trainer)
+    run_bytes = check_arms(planned_study(arguments, common), trainer)
+    with holding(folder):
+        study = planned_study(arguments, common)  # again, now that nobody else can change it
+        if arguments.arm and (baseline := next(iter(study.arms))) not in parse_arms(arguments.arm[:1]):
+            print(f"note: the study keeps its arms, and {baseline} stays the baseline")
+        study.write()
+        run_study(study, trainer, arguments.jobs, run_bytes)
+    print(f"All runs have ended. `compare report {shlex.quote(str(folder))}` gives the result.")
+
+
+def perform(words: list[str]) -> None:
+    split = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
+    arguments, unknown = make_parser().parse_known_args(words[:split])
+    if unknown:
+        advice = (
+            "Training options go after `--`."
+            if arguments.command == "run"
+            else "See `compare report --help`."
+        )
+        raise BadInput(f"{unknown[0]} is not an option of `compare {arguments.command}`. {advice}")
+    if arguments.command == "run":
+        command_run(arguments, words[split + 1 :])
+    else:
+        from comparing.report import (
+            command_report,  # it brings SciPy and Matplotlib, which `run` does without
+        )
+
+        command_report(arguments)
+
+
+def stop(status: int, message: object) -> NoReturn:
+    print(f"compare: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    catch_signals()
+    try:
+        perform(sys.argv[1:])
+    except BadInput as error:
+        stop(2, error)
+    except Interrupted as error:
+        stop(error.status, "stopped. Nothing is lost: repeat the command to go on.")
+    except RunsFailed as error:
+        stop(1, error)
+    except OSError as error:
+        stop(1, f"{error.filename or 'writing'}: {error.strerror}.")

@@ -1,0 +1,71 @@
+"""A contrast is a weighted sum of arms, such as `diff - standard`. Every comparison is one."""
+
+import math
+import re
+from dataclasses import asdict
+from statistics import fmean
+
+from comparing.arms import Arm, Seed
+from comparing.files import BadInput, Json
+from comparing.significance import Comparison, compare_family
+
+Contrast = list[tuple[float, Arm]]
+
+
+def parse_contrast(text: str, arms: list[Arm]) -> Contrast:
+    """A name may hold dashes and spaces, so the longest that fits is taken."""
+    by_name = {arm.name: arm for arm in arms}
+    names = "|".join(map(re.escape, sorted(by_name, key=len, reverse=True)))
+    term = re.compile(rf"\s*([-+])\s*(?:(\d*\.?\d+)\s*\*\s*)?({names})(?=\s*(?:[-+]|$))")
+    rest, contrast = text if text.lstrip().startswith(("+", "-")) else f"+{text}", []
+    while rest.strip():
+        if not (found := term.match(rest)):
+            raise BadInput(
+                f"--contrast {text!r}: {rest.strip(' +-')!r} does not begin with an arm. "
+                f"Write a sum like 'a - 0.5*b - 0.5*c' of {', '.join(by_name)}."
+            )
+        contrast.append((float(found[1] + (found[2] or "1")), by_name[found[3]]))
+        rest = rest[found.end() :]
+    return contrast
+
+
+def is_balanced(contrast: Contrast) -> bool:
+    return abs(sum(weight for weight, _ in contrast)) < 0.02  # thirds may be typed as 0.33
+
+
+def shared_seeds(contrast: Contrast) -> list[Seed]:
+    return [seed for seed in contrast[0][1].losses if all(seed in arm.losses for _, arm in contrast)]
+
+
+def by_seed(contrast: Contrast) -> list[float]:
+    return [
+        math.fsum(weight * arm.losses[seed] for weight, arm in contrast) for seed in shared_seeds(contrast)
+    ]
+
+
+def has_status(contrast: Contrast, status: str) -> bool:
+    return any(arm.status == status for _, arm in contrast)
+
+
+def without_a_test(contrast: Contrast) -> Comparison:
+    """The runs that did not diverge are no fair sample, and a study that is still going is not judged."""
+    if has_status(contrast, "diverged"):
+        return Comparison()
+    if has_status(contrast, "unfinished"):
+        return Comparison(fmean(by_seed(contrast)) if shared_seeds(contrast) else None)
+    unpaired = sum(weight * fmean(arm.losses.values()) for weight, arm in contrast)
+    return Comparison(unpaired, verdict="cannot tell")
+
+
+def judge(contrasts: dict[str, Contrast]) -> dict[str, Json]:
+    """They are corrected as one family."""
+    family = {
+        name: by_seed(contrast)
+        for name, contrast in contrasts.items()
+        if shared_seeds(contrast) and all(arm.status == "done" for _, arm in contrast)
+    }
+    tested = compare_family(family)
+    return {
+        name: {**asdict(tested.get(name) or without_a_test(contrast)), "pairs": len(shared_seeds(contrast))}
+        for name, contrast in contrasts.items()
+    }

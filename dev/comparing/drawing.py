@@ -1,0 +1,104 @@
+"""What the plots share: a style for each arm that needs no colour vision, grids of panels, and saving."""
+
+import io
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from comparing.arms import Arm
+
+# Okabe and Ito's colours, without the yellow. The three lists' lengths share no factor, so that arms of one
+# colour differ in both their marker and their dashes.
+BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#777777"
+COLOURS = [BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", GREY]
+MARKERS = "s^DvPX*<>hp"
+DASHES = ["-", "--", "-.", ":"]
+WIDTH = 10.0  # inches
+
+matplotlib.rcParams.update(
+    {
+        "text.parse_math": False,  # a name may hold a $
+        "svg.hashsalt": "attn.c",  # the same plot gives the same file
+        "font.size": 10,
+        "axes.titlesize": 10,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.grid": True,
+        "axes.axisbelow": True,
+        "axes.formatter.useoffset": False,
+        "grid.color": "#e6e6e6",
+    }
+)
+
+
+@dataclass
+class Plot:
+    name: str
+    title: str
+    note: str
+    png: bytes
+    svg: bytes
+
+
+def finish(figure: Figure, name: str, title: str, note: str) -> Plot:
+    png, svg = io.BytesIO(), io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # such as for a letter that the font lacks
+        figure.savefig(png, format="png", dpi=110)
+        figure.set_layout_engine("none")  # laying out is the slow part, and once is enough
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return Plot(name, title, note, png.getvalue(), svg.getvalue())
+
+
+def style_of(index: int) -> dict[str, Any]:
+    """Of the arm with this place in the report. The baseline is black, thick and on top."""
+    if index == 0:
+        return {"color": "black", "marker": "o", "markersize": 5, "linewidth": 2.2, "zorder": 3}
+    return {
+        "color": COLOURS[(index - 1) % len(COLOURS)],
+        "marker": MARKERS[(index - 1) % len(MARKERS)],
+        "linestyle": DASHES[(index - 1) % len(DASHES)],
+        "markersize": 5,
+        "linewidth": 1.4,
+    }
+
+
+def shortened(name: str, most: int = 28) -> str:
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
+
+
+def label_of(arm: Arm) -> str:
+    return shortened(arm.name) + ("" if arm.status == "done" else f" ({arm.status})")
+
+
+def add_legend(figure: Figure, arms: list[Arm], order: list[int], title: str | None = None) -> None:
+    lines = [Line2D([], [], **style_of(index)) for index in order]
+    labels = [f" {label_of(arms[index])}" for index in order]  # Matplotlib hides a label that begins with _
+    figure.legend(
+        lines,
+        labels,
+        loc="outside right upper",
+        title=title,
+        frameon=False,
+        handlelength=3.2,
+        ncols=1 + len(order) // 24,
+    )
+
+
+def panels(count: int, columns: int, height: float, share: bool = False) -> tuple[Figure, list[Axes]]:
+    """`height` is of one row."""
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(WIDTH, rows * height + 0.6), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, sharex=share, sharey=share).flat)
+    for spare in axes[count:]:
+        spare.remove()
+    for lowest in axes[:count][-columns:]:
+        lowest.tick_params(labelbottom=True)
+    return figure, axes[:count]

@@ -1,0 +1,133 @@
+"""Runs commands side by side, one in each slot, and shows how far they are."""
+
+import math
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from comparing.machine import Slot
+
+DIVERGED = 3  # the trainer's exit status
+
+
+class Interrupted(Exception):
+    def __init__(self, number: int) -> None:
+        self.status = 128 + number
+
+
+@dataclass
+class Training:
+    label: str
+    command: list[str]  # without --threads
+    folder: Path
+    afterwards: Callable[[Slot], None] | None = None
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "train.log"
+
+    def start(self, slot: Slot) -> "subprocess.Popen[bytes]":
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with self.log.open("ab") as log:
+            return subprocess.Popen(
+                [*self.command, "--threads", str(slot.threads)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=slot.environment(),
+            )
+
+    def latest_step(self) -> int:
+        steps = re.findall(r'"step": (\d+)', tail(self.folder / "metrics.jsonl"))
+        return int(steps[-1]) if steps else 0
+
+
+def tail(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - 2000))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def as_duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{seconds:02}s"
+
+
+class Progress:
+    """It shows no loss: whoever has seen some would choose the number of seeds by them."""
+
+    def __init__(self, total: int, slots: int) -> None:
+        self.total, self.slots, self.ended = total, slots, 0
+        self.began = self.shown = time.monotonic()
+        self.on_terminal = sys.stdout.isatty()
+
+    def say(self, text: str, end: str = "\n") -> None:
+        print("\r\033[K" if self.on_terminal else "", text, sep="", end=end, flush=True)
+        self.shown = time.monotonic()
+
+    def show_running(self, trainings: list[Training]) -> None:
+        if time.monotonic() - self.shown < (1 if self.on_terminal else 60):
+            return
+        steps = ", ".join(f"{each.label} at step {each.latest_step():,}" for each in trainings)
+        line = f"[{self.ended}/{self.total}] {steps}"
+        if self.on_terminal:
+            self.say(line[: shutil.get_terminal_size().columns - 1], end="")
+        else:
+            self.say(line)
+
+    def show_end(self, training: Training, status: int) -> None:
+        self.ended += 1
+        last_words = "".join(tail(training.log).splitlines()[-1:])
+        outcome = {0: "done", DIVERGED: "diverged"}.get(status, f"failed with status {status}: {last_words}")
+        rounds_done, rounds = (math.ceil(runs / self.slots) for runs in (self.ended, self.total))
+        left = (time.monotonic() - self.began) * (rounds - rounds_done) / rounds_done
+        estimate = f" (about {as_duration(left)} left)" if left else ""
+        self.say(f"[{self.ended}/{self.total}] {training.label}: {outcome}{estimate}")
+
+
+def raise_interrupted(number: int, _frame: FrameType | None) -> None:
+    raise Interrupted(number)
+
+
+def catch_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, raise_interrupted)
+
+
+def train_all(trainings: list[Training], slots: list[Slot]) -> list[Training]:
+    """Returns those that failed. A diverged run is a result, not a failure."""
+    waiting, free, failed = trainings[::-1], slots[::-1], []
+    running: dict[subprocess.Popen[bytes], tuple[Training, Slot]] = {}
+    progress = Progress(len(trainings), len(slots))
+    try:
+        while waiting or running:
+            while waiting and free:
+                training, slot = waiting.pop(), free.pop()
+                running[training.start(slot)] = training, slot
+            time.sleep(0.02)
+            for process in [process for process in running if process.poll() is not None]:
+                training, slot = running.pop(process)
+                if process.returncode == 0 and training.afterwards:
+                    training.afterwards(slot)
+                if process.returncode not in (0, DIVERGED):
+                    failed.append(training)
+                progress.show_end(training, process.returncode)
+                free.append(slot)
+            progress.show_running([training for training, _ in running.values()])
+    finally:
+        for process in running:
+            process.terminate()  # the trainer saves, and then stops
+        for process in running:
+            process.wait()
+    return failed

@@ -1,0 +1,160 @@
+"""Reads one run: a run's folder, llm.c's main.log or a modded-nanogpt log. It may be unfinished."""
+
+import json
+import math
+import re
+import statistics
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from comparing.files import BadInput, Json, check_format, read_json
+
+RUN_FORMAT = 1
+
+
+@dataclass
+class Validation:
+    step: int
+    loss: float
+    tokens: float | None = None  # other trainers' logs lack these
+    seconds: float | None = None
+    lambdas: list[float | None] = field(default_factory=list)  # by layer
+
+
+@dataclass
+class Run:
+    path: Path
+    status: str  # done, diverged, missing, running or interrupted; a log that does not say is unknown
+    validations: list[Validation] = field(default_factory=list)
+    record: Json = field(default_factory=dict)  # run.json
+    tokens_per_second: float | None = None
+    unreadable_lines: int = 0
+
+    @property
+    def settings(self) -> Json:
+        settings = self.record.get("settings")
+        return settings if isinstance(settings, dict) else {}
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.validations) and self.status in ("done", "unknown")
+
+    @property
+    def final_loss(self) -> float | None:
+        return self.validations[-1].loss if self.finished else None
+
+
+def number(value: Any) -> float | None:
+    """A finite number from JSON, or None."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return float(value) if is_number and abs(value) < 1e300 else None
+
+
+def in_order(validations: list[Validation]) -> list[Validation]:
+    """A resumed llm.c run repeats steps. The later line is the one that led on."""
+    return sorted({each.step: each for each in validations}.values(), key=lambda each: each.step)
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}.") from error
+    is_utf16 = raw[:2] in (b"\xff\xfe", b"\xfe\xff")  # as PowerShell's `>` writes
+    return raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").splitlines()
+
+
+def finish_reading(run: Run, validations: list[Validation]) -> Run:
+    run.validations = in_order([each for each in validations if math.isfinite(each.loss)])
+    if not all(math.isfinite(each.loss) for each in in_order(validations)):
+        run.status = "diverged"
+    return run
+
+
+# ---- A run's folder
+
+
+def status_of(folder: Path) -> str:
+    path = folder / "run.json"
+    return str(read_json(path).get("status")) if path.exists() else "missing"
+
+
+def parse_metrics(text: str) -> Json | None:
+    try:
+        line = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return line if isinstance(line, dict) and number(line.get("step")) is not None else None
+
+
+def validation_of(line: Json) -> Validation:
+    loss, lambdas = number(line["val_loss"]), line.get("lambda")
+    return Validation(
+        int(line["step"]),
+        math.nan if loss is None else loss,
+        number(line.get("tokens")),
+        number(line.get("seconds")),
+        [number(value) for value in lambdas] if isinstance(lambdas, list) else [],
+    )
+
+
+def speed_of(lines: list[Json]) -> float | None:
+    """From the median step, which a warm-up or a passing load does not move."""
+    step_ms = [ms for line in lines if (ms := number(line.get("step_ms")))]
+    if not lines or not (tokens := number(lines[-1].get("tokens"))) or not lines[-1]["step"]:
+        return None
+    if step_ms:
+        return float(tokens / lines[-1]["step"] * 1000 / statistics.median(step_ms))
+    seconds = number(lines[-1].get("seconds"))
+    return tokens / seconds if seconds else None
+
+
+def read_folder(folder: Path) -> Run:
+    record_path, metrics_path = folder / "run.json", folder / "metrics.jsonl"
+    if not record_path.exists() and not metrics_path.exists():
+        return Run(folder, "missing")
+    record = read_json(record_path) if record_path.exists() else {}
+    check_format(record_path, record, RUN_FORMAT)
+    run = Run(folder, str(record.get("status", "unknown")), record=record)
+    texts = [text for text in read_lines(metrics_path) if text.strip()] if metrics_path.exists() else []
+    parsed = list(map(parse_metrics, texts))
+    if run.status != "done" and parsed and parsed[-1] is None:
+        parsed.pop()  # the line that is being written
+    lines = [line for line in parsed if line is not None]
+    run.unreadable_lines = len(parsed) - len(lines)
+    run.tokens_per_second = speed_of(lines)
+    finish_reading(run, [validation_of(line) for line in lines if "val_loss" in line])
+    last_step = run.validations[-1].step if run.validations else -1
+    if run.status == "done" and last_step < (number(run.settings.get("steps")) or 0):
+        run.status = "without a final validation"
+    return run
+
+
+# ---- Other trainers' logs
+
+# From the line's start, and with digits, since a modded-nanogpt log begins with its script's source.
+LOSS = r"(?P<loss>-?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf))(?!\S)"
+LLMC_LINE = re.compile(rf"\s*s:(?P<step>\d+)\s+tel:{LOSS}", re.IGNORECASE)
+MODDED_LINE = re.compile(rf"\s*step:(?P<step>\d+)/(?P<steps>\d+)\s+val_loss:{LOSS}", re.IGNORECASE)
+TRAIN_TIME = re.compile(r"\btrain_time:(\d+(?:\.\d*)?)(ms|s)\b")
+
+
+def read_log(path: Path, tokens_per_step: int | None) -> Run:
+    run, validations = Run(path, "unknown"), []
+    for line in read_lines(path):
+        if not (found := LLMC_LINE.match(line) or MODDED_LINE.match(line)):
+            continue
+        step, time = int(found["step"]), TRAIN_TIME.search(line)
+        seconds = float(time[1]) / (1000 if time[2] == "ms" else 1) if time else None
+        tokens = step * tokens_per_step if tokens_per_step else None
+        validations.append(Validation(step, float(found["loss"]), tokens, seconds))
+        if "steps" in found.groupdict():
+            run.status = "done" if step == int(found["steps"]) else "interrupted"
+        run.tokens_per_second = tokens / seconds if tokens and seconds else None
+    if not validations:
+        raise BadInput(
+            f"{path}: it has no validation line of llm.c (`s:250 tel:6.17`) or of modded-nanogpt "
+            "(`step:125/1750 val_loss:4.63`). Give such a log, or a run's folder."
+        )
+    return finish_reading(run, validations)

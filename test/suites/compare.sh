@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# dev/compare: its statistics, its reports on made-up runs, and a small real study.
+# shellcheck source=test/suites/common.sh
+source "$(dirname "$0")/common.sh"
+if ! python=$(dev/python-with compare 2>"$scratch/pip.log"); then
+    lacking compare "SciPy and Matplotlib could not be installed: $(tail -n 1 "$scratch/pip.log")"
+    exit
+fi
+for part in significance report study; do
+    mkdir "$scratch/$part"
+    PYTHONPATH=$root/dev:$root/test env -C "$scratch/$part" "$python" "$root/test/compare/${part}_check.py" || failures=1
+done
