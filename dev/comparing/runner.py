@@ -69,12 +69,12 @@ def train_missing(what: str, trainings: list[Training], slots: list[Slot]) -> No
     print(f"{what}: {len(missing)} of {len(trainings)} runs to do, {len(slots)} at a time", flush=True)
     if failed := train_all(missing, slots):
         raise RunsFailed(
-            f"{len(failed)} of the runs failed; see {failed[0].log}. Repeat the command to do what is missing."
+            f"{len(failed)} of the runs failed; see {failed[0].log}. Repeat the command to try again."
         )
 
 
 def best_rate(study: Study, arm: str) -> float:
-    """The one with the lowest final loss. If all diverged, the smallest, which the report marks."""
+    """The one with the lowest final loss. If all diverged, the smallest."""
     losses = {lr: read_folder(study.tuning_folder(arm, lr)).final_loss for lr in study.lrs}
     return min(((loss, lr) for lr, loss in losses.items() if loss is not None), default=(0, study.lrs[0]))[1]
 
