@@ -21,13 +21,8 @@ struct TwoMaps {
 
 #define EACH_MAP(map) UNROLLED for (int map = 0; map < 2; map++)  // NOLINT(bugprone-macro-parentheses)
 
-template <class Shape, int STEP>
-struct KeysAndValues {
-    SharedTile<STEP, Shape::D> key_sets[Shape::KEY_SETS];
-    SharedTile<STEP, Shape::WIDTH> v;
-
-    DEVICE SharedTile<STEP, Shape::D> &k(int map) { return key_sets[map % Shape::KEY_SETS]; }
-};
+template <class Shape, int SLOTS>
+using BothMapsKeys = KeysAndValues<SLOTS, Shape::D, Shape::WIDTH, Shape::KEY_SETS>;
 
 // ---- O ----------------------------------------------------------------------------------------------------
 // Neither map can be normalised until its row ends, so each needs its own sums. A group is two warps, one for
@@ -42,7 +37,7 @@ struct DiffForward {
         SharedTile<Cut::OWN, Shape::WIDTH> staging;
     };
     union {
-        KeysAndValues<Shape, Cut::STEP> stages[2];
+        BothMapsKeys<Shape, Cut::STEP> stages[2];
         float handed_over[Cut::GROUPS][ROWS / 8][Shape::WIDTH / 4][WARP];
     };
 };
@@ -69,12 +64,7 @@ __global__ void __launch_bounds__(DiffForward<Shape>::Cut::THREADS)
     auto &shared = shared_memory<DiffForward<Shape>>();
     const Sweep<Cut, Shape::DROPOUT> sweep(p);
     const Head &head = sweep.head;
-    auto keys = sweep.template feed<Shape::D>(head.keys(p.k));
-    auto values = sweep.template feed<WIDTH>(head.values(p.v));
-    auto fetch = [&](int stage, int first) {
-        keys.template fetch<Shape::KEY_SETS>(shared.stages[stage].key_sets, first);
-        values.fetch(&shared.stages[stage].v, first);
-    };
+    const auto fetch = sweep.fetcher(shared.stages);
     EACH_MAP(map) sweep.fetch_own(shared.q[map], head.queries(p.q, map));
     sweep.start(fetch);
 
@@ -113,7 +103,7 @@ struct DiffQueries {
     using Cut = ::Cut<QUERIES, 16, Shape::BACKWARD_STEP>;
     SharedTile<Cut::OWN, Shape::D> q[2];
     SharedTile<Cut::OWN, Shape::WIDTH> d_out;
-    KeysAndValues<Shape, Cut::STEP> stages[2];
+    BothMapsKeys<Shape, Cut::STEP> stages[2];
 };
 
 template <class Shape>
@@ -124,12 +114,7 @@ __global__ void __launch_bounds__(DiffQueries<Shape>::Cut::THREADS)
     auto &shared = shared_memory<DiffQueries<Shape>>();
     const Sweep<Cut, Shape::DROPOUT> sweep(p);
     const Head &head = sweep.head;
-    auto keys = sweep.template feed<Shape::D>(head.keys(p.k));
-    auto values = sweep.template feed<WIDTH>(head.values(p.v));
-    auto fetch = [&](int stage, int first) {
-        keys.template fetch<Shape::KEY_SETS>(shared.stages[stage].key_sets, first);
-        values.fetch(&shared.stages[stage].v, first);
-    };
+    const auto fetch = sweep.fetcher(shared.stages);
     EACH_MAP(map) sweep.fetch_own(shared.q[map], head.queries(p.q, map));
     const Slots d_outputs = head.outputs(p.d_out);
     sweep.fetch_own(shared.d_out, d_outputs);
@@ -174,14 +159,17 @@ __global__ void __launch_bounds__(DiffQueries<Shape>::Cut::THREADS)
 // With values 256 wide, the two gradients do not fit a warp's registers together, and each has a launch.
 enum Wanted { ONLY_KEYS, ONLY_VALUES, KEYS_AND_VALUES };
 
+enum { LOG_SUMS = 0, DELTAS = 2, GATES = 4 };  // where each begins among the lines
+
 template <class Shape>
 struct DiffKeys {
     using Cut = ::Cut<KEYS, 16, Shape::BACKWARD_STEP>;
-    KeysAndValues<Shape, Cut::OWN> own;
+    static constexpr int LINES = Shape::GATED ? 5 : 4;  // lambda is one number, and needs no line
+    BothMapsKeys<Shape, Cut::OWN> own;
     struct {
         SharedTile<Cut::STEP, Shape::D> q[2];
         SharedTile<Cut::STEP, Shape::WIDTH> d_out;
-        SharedLine<Cut::STEP> log_sums[2], deltas[2], w;
+        SharedLines<LINES, Cut::STEP> lines;
     } stages[2];
 };
 
@@ -192,17 +180,18 @@ __global__ void __launch_bounds__(DiffKeys<Shape>::Cut::THREADS, 1) flash_diff_k
     auto &shared = shared_memory<DiffKeys<Shape>>();
     const Sweep<Cut, Shape::DROPOUT> sweep(p);
     const Head &head = sweep.head;
-    auto queries = sweep.template feed<Shape::D>(head.queries(p.q));
-    auto d_outputs = sweep.template feed<Shape::WIDTH>(head.outputs(p.d_out));
+    const Feed<Shape::D, Cut::THREADS> queries(head.queries(p.q));
+    const Feed<Shape::WIDTH, Cut::THREADS> d_outputs(head.outputs(p.d_out));
+    const LineFeed<DiffKeys<Shape>::LINES, STEP, Cut::THREADS> lines(p.slots, [&](int line) {
+        return line >= GATES ? head.line(p.weights)
+                             : head.line(line >= DELTAS ? p.deltas : p.log_sums, line % 2);
+    });
+    const float second_scale = Shape::GATED ? 1 : -p.weights[0];  // being constant, -lambda can wait for dK2
     auto fetch = [&](int stage, int first) {
         auto &other = shared.stages[stage];
         queries.template fetch<2>(other.q, first);
         d_outputs.fetch(&other.d_out, first);
-        EACH_MAP(map) {
-            other.log_sums[map].fetch(head.line(p.log_sums, map), first, p.slots);
-            other.deltas[map].fetch(head.line(p.deltas, map), first, p.slots);
-        }
-        other.w.fetch(head.line(p.weights), first, p.slots);
+        lines.fetch(other.lines, first);
     };
     UNROLLED for (int set = 0; set < Shape::KEY_SETS; set++)
         sweep.fetch_own(shared.own.k(set), head.keys(p.k, set));
@@ -214,21 +203,24 @@ __global__ void __launch_bounds__(DiffKeys<Shape>::Cut::THREADS, 1) flash_diff_k
     sweep.run(fetch, [&](int stage, int first) {
         auto &other = shared.stages[stage];
         const auto kept = sweep.dropout(first, sweep.dropout_scale());
-        Sums<ROWS, STEP> maps[2], weights;  // A1 and -w * A2, and their sum
+        Sums<ROWS, STEP> maps[2], weights;  // A1; A2, or -gate * A2; and W
         EACH_MAP(map) maps[map] = dot_products(sweep.own_part(shared.own.k(map)), other.q[map]);
         EACH_MAP(map) sweep.mask(maps[map], first);
-        const auto log_sum1 = other.log_sums[0].by_column(), log_sum2 = other.log_sums[1].by_column(),
-                   w = other.w.by_column();
-        EACH_CELL(i, j, ROWS, STEP) {
-            maps[0][i][j] = sweep.weight(maps[0][i][j], log_sum1[j]);
-            maps[1][i][j] = sweep.weight(maps[1][i][j], log_sum2[j]) * -w[j];
-            weights[i][j] = (maps[0][i][j] + maps[1][i][j]) * kept(i, j);
+        EACH_MAP(map) {
+            const auto log_sum = other.lines.by_column(LOG_SUMS + map);
+            EACH_CELL(i, j, ROWS, STEP) maps[map][i][j] = sweep.weight(maps[map][i][j], log_sum[j]);
         }
+        if constexpr (Shape::GATED) {
+            const auto gate = other.lines.by_column(GATES);
+            EACH_CELL(i, j, ROWS, STEP) maps[1][i][j] *= -gate[j];
+        }
+        EACH_CELL(i, j, ROWS, STEP)
+        weights[i][j] = (maps[0][i][j] + second_scale * maps[1][i][j]) * kept(i, j);
         if (WANTED != ONLY_KEYS) add_product(d_v, rounded(weights), other.d_out);
         if (WANTED == ONLY_VALUES) return;
         const auto d_weights = dot_products(sweep.own_part(shared.own.v), other.d_out);
         EACH_MAP(map) {
-            const auto delta = other.deltas[map].by_column();
+            const auto delta = other.lines.by_column(DELTAS + map);
             EACH_CELL(i, j, ROWS, STEP)
             maps[map][i][j] *= d_weights[i][j] * kept(i, j) - delta[j];
             add_product(d_k[map % Shape::KEY_SETS], rounded(maps[map]), other.q[map]);
@@ -236,7 +228,7 @@ __global__ void __launch_bounds__(DiffKeys<Shape>::Cut::THREADS, 1) flash_diff_k
     });
     if (WANTED != ONLY_KEYS) store(head.values(p.d_v), sweep.mine, d_v, sweep.own_part(shared.own.v));
     UNROLLED for (int set = 0; WANTED != ONLY_VALUES && set < Shape::KEY_SETS; set++) {
-        d_k[set] *= p.attention.scale;
+        d_k[set] *= p.attention.scale * (set == 1 ? second_scale : 1);
         store(head.keys(p.d_k, set), sweep.mine, d_k[set], sweep.own_part(shared.own.k(set)));
     }
 }

@@ -17,8 +17,6 @@ struct Slots {
     DEVICE int64_t offset(int slot) const {
         return origin + slot_offset(&problem.attention, slot, matrix.stride);
     }
-    // From any slot to the one `count` later. An even count stays in the same half of its token.
-    DEVICE int distance(int count) const { return (count >> slot_shift(&problem.attention)) * matrix.stride; }
     DEVICE Slots shifted(int columns) const { return {problem, matrix, origin + columns}; }
     DEVICE bool has(int slot) const { return slot < problem.slots; }
     template <class T>

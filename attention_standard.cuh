@@ -17,7 +17,7 @@ template <int D>
 struct StandardForward {
     using Cut = ::Cut<QUERIES, 32, D == 128 ? 32 : 64>;
     SharedTile<Cut::OWN, D> q;
-    SharedTile<Cut::STEP, D> k[2], v[2];
+    KeysAndValues<Cut::STEP, D> stages[2];
 };
 
 template <int D, bool DROPOUT>
@@ -27,18 +27,14 @@ __global__ void __launch_bounds__(StandardForward<D>::Cut::THREADS)
     auto &shared = shared_memory<StandardForward<D>>();
     const Sweep<Cut, DROPOUT> sweep(p);
     const Head &head = sweep.head;
-    auto keys = sweep.template feed<D>(head.keys(p.k)), values = sweep.template feed<D>(head.values(p.v));
-    auto fetch = [&](int stage, int first) {
-        keys.fetch(&shared.k[stage], first);
-        values.fetch(&shared.v[stage], first);
-    };
+    const auto fetch = sweep.fetcher(shared.stages);
     sweep.fetch_own(shared.q, head.queries(p.q));
     sweep.start(fetch);
 
     const auto &q = hold<D <= 64>(sweep.own_part(shared.q));
     RunningSoftmax<Cut::ROWS, D> softmax(p.attention.plus_one);
     sweep.run(fetch, [&](int stage, int first) {
-        softmax.absorb(sweep, dot_products(q, shared.k[stage]), shared.v[stage], first);
+        softmax.absorb(sweep, dot_products(q, shared.stages[stage].k()), shared.stages[stage].v, first);
     });
     sweep.write(head.line(p.log_sums, 0), softmax.finish());
     softmax.out *= sweep.dropout_scale();
@@ -51,7 +47,7 @@ template <int D>
 struct StandardQueries {
     using Cut = ::Cut<QUERIES, D == 128 ? 16 : 32, 32>;
     SharedTile<Cut::OWN, D> q, d_out;
-    SharedTile<Cut::STEP, D> k[2], v[2];
+    KeysAndValues<Cut::STEP, D> stages[2];
 };
 
 template <int D, bool DROPOUT>
@@ -61,11 +57,7 @@ __global__ void __launch_bounds__(StandardQueries<D>::Cut::THREADS)
     auto &shared = shared_memory<StandardQueries<D>>();
     const Sweep<Cut, DROPOUT> sweep(p);
     const Head &head = sweep.head;
-    auto keys = sweep.template feed<D>(head.keys(p.k)), values = sweep.template feed<D>(head.values(p.v));
-    auto fetch = [&](int stage, int first) {
-        keys.fetch(&shared.k[stage], first);
-        values.fetch(&shared.v[stage], first);
-    };
+    const auto fetch = sweep.fetcher(shared.stages);
     sweep.fetch_own(shared.q, head.queries(p.q));
     sweep.fetch_own(shared.d_out, head.outputs(p.d_out));
     const auto log_sum = sweep.read(head.line(p.log_sums, 0));
@@ -78,12 +70,12 @@ __global__ void __launch_bounds__(StandardQueries<D>::Cut::THREADS)
     Sums<Cut::ROWS, D> d_q;
     sweep.run(fetch, [&](int stage, int first) {
         const auto kept = sweep.dropout(first, sweep.dropout_scale());
-        auto scores = dot_products(q, shared.k[stage]);
+        auto scores = dot_products(q, shared.stages[stage].k());
         sweep.mask(scores, first);
-        auto d_scores = dot_products(d_out, shared.v[stage]);  // so far dA
+        auto d_scores = dot_products(d_out, shared.stages[stage].v);  // so far dA
         EACH_CELL(i, j, Cut::ROWS, Cut::STEP)
         d_scores[i][j] = sweep.weight(scores[i][j], log_sum[i]) * (d_scores[i][j] * kept(i, j) - delta[i]);
-        add_product(d_q, rounded(d_scores), shared.k[stage]);
+        add_product(d_q, rounded(d_scores), shared.stages[stage].k());
     });
     d_q *= p.attention.scale;
     store(head.queries(p.d_q), sweep.mine, d_q, sweep.own_part(shared.q));
@@ -92,27 +84,28 @@ __global__ void __launch_bounds__(StandardQueries<D>::Cut::THREADS)
 // ---- dK and dV --------------------------------------------------------------------------------------------
 // Here the tiles are made transposed, as (keys, queries), which is how the products with Q and dO want them.
 
-template <int D>
+template <int D, bool DROPOUT>
 struct StandardKeys {
-    using Cut = ::Cut<KEYS, D == 128 ? 16 : 32, 32>;
+    using Cut = ::Cut<KEYS, D == 128 || (D == 64 && DROPOUT) ? 16 : 32, 32>;
     SharedTile<Cut::OWN, D> k, v;
     SharedTile<Cut::STEP, D> q[2], d_out[2];
-    SharedLine<Cut::STEP> log_sums[2], deltas[2];
+    SharedLines<2, Cut::STEP> lines[2];  // log_sum and delta
 };
 
 template <int D, bool DROPOUT>
-__global__ void __launch_bounds__(StandardKeys<D>::Cut::THREADS) flash_standard_keys_kernel(const Problem p) {
-    using Cut = typename StandardKeys<D>::Cut;
-    auto &shared = shared_memory<StandardKeys<D>>();
+__global__ void __launch_bounds__(StandardKeys<D, DROPOUT>::Cut::THREADS)
+    flash_standard_keys_kernel(const Problem p) {
+    using Cut = typename StandardKeys<D, DROPOUT>::Cut;
+    auto &shared = shared_memory<StandardKeys<D, DROPOUT>>();
     const Sweep<Cut, DROPOUT> sweep(p);
     const Head &head = sweep.head;
-    auto queries = sweep.template feed<D>(head.queries(p.q));
-    auto d_outputs = sweep.template feed<D>(head.outputs(p.d_out));
+    const Feed<D, Cut::THREADS> queries(head.queries(p.q)), d_outputs(head.outputs(p.d_out));
+    const LineFeed<2, Cut::STEP, Cut::THREADS> lines(
+        p.slots, [&](int line) { return head.line(line == 0 ? p.log_sums : p.deltas); });
     auto fetch = [&](int stage, int first) {
         queries.fetch(&shared.q[stage], first);
         d_outputs.fetch(&shared.d_out[stage], first);
-        shared.log_sums[stage].fetch(head.line(p.log_sums, 0), first, p.slots);
-        shared.deltas[stage].fetch(head.line(p.deltas, 0), first, p.slots);
+        lines.fetch(shared.lines[stage], first);
     };
     sweep.fetch_own(shared.k, head.keys(p.k));
     sweep.fetch_own(shared.v, head.values(p.v));
@@ -126,7 +119,7 @@ __global__ void __launch_bounds__(StandardKeys<D>::Cut::THREADS) flash_standard_
         auto weights = dot_products(k, shared.q[stage]);  // so far the scores
         sweep.mask(weights, first);
         auto d_scores = dot_products(v, shared.d_out[stage]);  // so far dA
-        const auto log_sum = shared.log_sums[stage].by_column(), delta = shared.deltas[stage].by_column();
+        const auto log_sum = shared.lines[stage].by_column(0), delta = shared.lines[stage].by_column(1);
         EACH_CELL(i, j, Cut::ROWS, Cut::STEP) {
             float weight = sweep.weight(weights[i][j], log_sum[j]);
             d_scores[i][j] = weight * (d_scores[i][j] * kept(i, j) - delta[j]);

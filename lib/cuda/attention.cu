@@ -24,19 +24,20 @@ static int64_t query_count(const Problem &problem) {
     return (int64_t)problem.rows * problem.heads * problem.slots;
 }
 
-static Columns columns_of(Tensor tensor, int64_t first = 0) {
-    return {
-        tensor.data ? static_cast<char *>(tensor.data) + first * element_bytes(tensor.precision) : nullptr,
-        (int)tensor.cols};
+static Columns columns_of(const Attention *attention, Tensor tensor, int64_t first = 0) {
+    int64_t bytes = element_bytes(tensor.precision);
+    return {tensor.data ? static_cast<char *>(tensor.data) + first * bytes : nullptr, (int)tensor.cols,
+            (int)(tensor.cols * bytes >> slot_shift(attention))};
 }
 
 // Where q, k and v lie, or their gradients.
 static void split(Columns &q, Columns &k, Columns &v, Tensor qkv, Tensor offset_keys,
                   const Attention *attention) {
     int64_t queries = query_heads(attention), d = attention->head_size;
-    q = columns_of(qkv);
-    k = attention->key_offset == KEY_OFFSET_NONE ? columns_of(qkv, queries * d) : columns_of(offset_keys);
-    v = columns_of(qkv, (queries + attention->heads) * d);
+    q = columns_of(attention, qkv);
+    k = attention->key_offset == KEY_OFFSET_NONE ? columns_of(attention, qkv, queries * d)
+                                                 : columns_of(attention, offset_keys);
+    v = columns_of(attention, qkv, (queries + attention->heads) * d);
 }
 
 static Problem forward_problem(Backend *on, const Attention *attention, Tensor out, Tensor second,
@@ -50,8 +51,8 @@ static Problem forward_problem(Backend *on, const Attention *attention, Tensor o
     problem.document_starts = batch_on_device(on).document_starts;
     problem.dropout = on->batch.dropout;
     split(problem.q, problem.k, problem.v, attention->qkv, attention->offset_keys, attention);
-    problem.out = columns_of(out);
-    problem.second = columns_of(second);
+    problem.out = columns_of(attention, out);
+    problem.second = columns_of(attention, second);
     problem.log_sums = floats(attention->log_sums);
     problem.deltas = scratch.take<float>(query_count(problem) * attention->maps);
     problem.weights = scratch.take<float>(query_count(problem));
@@ -61,7 +62,7 @@ static Problem forward_problem(Backend *on, const Attention *attention, Tensor o
 
 static Problem with_gradients(Problem problem, Tensor d_qkv, Tensor d_out) {
     split(problem.d_q, problem.d_k, problem.d_v, d_qkv, problem.attention.d_offset_keys, &problem.attention);
-    problem.d_out = columns_of(d_out);
+    problem.d_out = columns_of(&problem.attention, d_out);
     return problem;
 }
 
@@ -121,7 +122,7 @@ __global__ void lambda_backward_kernel(LambdaTerm first, LambdaTerm second, cons
 static Problem diff_problem(Backend *on, const Attention *attention, const Difference *difference,
                             Scratch &scratch) {
     Problem problem = forward_problem(on, attention, difference->mixed, difference->second, scratch);
-    problem.subln = {columns_of(attention->out), difference->subln, 1 - difference->lambda_init,
+    problem.subln = {columns_of(attention, attention->out), difference->subln, 1 - difference->lambda_init,
                      values_of(difference->gain), values_of(difference->bias)};
     int64_t count = query_count(problem);
     launch(on, lambda_kernel, {dim3(min64(128, ceil_div(count, 8LL * THREADS))), THREADS}, problem.weights,

@@ -7,6 +7,8 @@
 struct Columns {
     void *first;
     int stride;
+    int slot_bytes;  // from slot to slot, on average: an even count of slots stays in the same half of a
+                     // token
 };
 
 // What follows the difference of two maps: normalised = scale * subln(out).

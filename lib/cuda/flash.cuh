@@ -22,6 +22,15 @@ DEVICE float power_of_two(float x) {
     return y;
 }
 
+// Some slots' keys and values. Differential attention has two sets of keys.
+template <int SLOTS, int D, int WIDTH = D, int KEY_SETS = 1>
+struct KeysAndValues {
+    SharedTile<SLOTS, D> key_sets[KEY_SETS];
+    SharedTile<SLOTS, WIDTH> v;
+
+    DEVICE SharedTile<SLOTS, D> &k(int map = 0) { return key_sets[map % KEY_SETS]; }
+};
+
 // One warp's view of its block's work. Its tiles of scores are (own slots, other slots).
 template <class Cut, bool DROPOUT>
 struct Sweep : Ownership<Cut::SIDE, Cut::OWN> {
@@ -32,6 +41,7 @@ struct Sweep : Ownership<Cut::SIDE, Cut::OWN> {
     const Problem &problem;
     int group, mine;        // this warp's group, and the first slot that it owns
     PerRow<ROWS, int> far;  // each own slot meets the other side's from itself to here
+    int nearest_far;        // the one of those, in the whole warp, that hides the most
     float slope;            // ALiBi's, in units of q . k
     uint32_t plane;         // dropout's
 
@@ -42,6 +52,8 @@ struct Sweep : Ownership<Cut::SIDE, Cut::OWN> {
         mine = this->first + group * ROWS;
         EACH_ROW(i, ROWS)
         far[i] = OWNS_QUERIES ? head.first_key(mine + row_of(i)) : head.last_query(mine + row_of(i));
+        nearest_far = OWNS_QUERIES ? __shfl_sync(ALL_LANES, far[ROWS / 8 - 1], WARP - 1)
+                                   : __shfl_sync(ALL_LANES, far[0], 0);
         slope = alibi_slope(&problem.attention, head.index) / problem.attention.scale;
         plane = DROPOUT ? head.dropout_plane() : 0;
     }
@@ -49,13 +61,18 @@ struct Sweep : Ownership<Cut::SIDE, Cut::OWN> {
     // Starts copying the block's own slots into a tile.
     template <int COLS>
     DEVICE void fetch_own(SharedTile<Cut::OWN, COLS> &tile, const Slots &from) const {
-        Feed<COLS, Cut::THREADS>(from, this->first).fetch(&tile, this->first);
+        Feed<COLS, Cut::THREADS>(from).fetch(&tile, this->first);
     }
 
-    // The other side's slots, for the sweep to fetch.
-    template <int COLS>
-    DEVICE Feed<COLS, Cut::THREADS> feed(const Slots &from) const {
-        return {from, this->begin};
+    // How a sweep over the keys fetches them and their values into one of its two stages.
+    template <int D, int WIDTH, int KEY_SETS>
+    DEVICE auto fetcher(KeysAndValues<STEP, D, WIDTH, KEY_SETS> *stages) const {
+        Feed<D, Cut::THREADS> keys(head.keys(problem.k));
+        Feed<WIDTH, Cut::THREADS> values(head.values(problem.v));
+        return [=](int stage, int first) {
+            keys.template fetch<KEY_SETS>(stages[stage].key_sets, first);
+            values.fetch(&stages[stage].v, first);
+        };
     }
 
     // This group's part of a tile of the block's own slots.
@@ -85,8 +102,8 @@ struct Sweep : Ownership<Cut::SIDE, Cut::OWN> {
     // Sets hidden pairs to -infinity, and adds ALiBi. Most tiles need neither.
     DEVICE void mask(Sums<ROWS, STEP> &scores, int first) const {
         int last = first + STEP - 1, column = first + column_of(0);
-        bool all_seen = OWNS_QUERIES ? last <= mine && first >= far[ROWS / 8 - 1]
-                                     : first >= mine + ROWS - 1 && last <= far[0];
+        bool all_seen = OWNS_QUERIES ? last <= mine && first >= nearest_far
+                                     : first >= mine + ROWS - 1 && last <= nearest_far;
         if (problem.attention.alibi) {
             float slope = this->slope * (OWNS_QUERIES ? 1 : -1), ahead = (float)(column - mine - row_of(0));
             EACH_CELL(i, j, ROWS, STEP) scores[i][j] += slope * (ahead + (float)(column_step(j) - 8 * i));

@@ -15,6 +15,7 @@ void flash_standard_backward(Backend *on, const Problem &problem) {
         constexpr int D = decltype(size)::value;
         launch_sweep<StandardQueries<D>>(on, flash_standard_queries_kernel<D, decltype(dropout)::value>,
                                          problem);
-        launch_sweep<StandardKeys<D>>(on, flash_standard_keys_kernel<D, decltype(dropout)::value>, problem);
+        launch_sweep<StandardKeys<D, decltype(dropout)::value>>(
+            on, flash_standard_keys_kernel<D, decltype(dropout)::value>, problem);
     });
 }

@@ -110,15 +110,18 @@ DEVICE void finish_copies() {
     __syncthreads();
 }
 
-// A row is stored as chunks of 16 bytes. ldmatrix reads the same chunk of eight rows at once, which would all
-// lie in the same banks; so each row's chunks are shuffled, by an exclusive or with the row's number.
+// A tile is stored in panels of 16 rows by up to 64 columns, and a panel's row as chunks of 16 bytes.
+// ldmatrix reads the same chunk of eight rows at once, which would all lie in the same banks; so each row's
+// chunks are shuffled, by an exclusive or with the row's number.
 template <int ROWS, int COLS>
 struct alignas(128) SharedTile {
-    static constexpr unsigned CHUNKS = COLS / 8;
+    static constexpr unsigned CHUNKS = COLS / 8, PANEL_CHUNKS = CHUNKS < 8 ? CHUNKS : 8;
     uint4 chunks[ROWS * CHUNKS];
 
     static DEVICE unsigned place(unsigned row, unsigned chunk) {
-        return row * CHUNKS + (chunk ^ (CHUNKS == 4 ? row / 2 % 4 : row % 8));
+        unsigned panel = row / 16 * (CHUNKS / PANEL_CHUNKS) + chunk / PANEL_CHUNKS;
+        unsigned shuffled = (chunk % PANEL_CHUNKS) ^ (PANEL_CHUNKS == 4 ? row / 2 % 4 : row % 8);
+        return (16 * panel + row % 16) * PANEL_CHUNKS + shuffled;
     }
 
     // The `index`-th strip of STRIP rows.
@@ -139,12 +142,12 @@ struct alignas(128) SharedTile {
     }
 
 private:
-    // Each lane points at one row of 8 numbers. The address is split so that all but one exclusive or is
-    // constant.
+    // Each lane points at one row of 8 numbers. Its place within a panel is the same for every tile, and the
+    // rest of the address is a constant, which costs no instruction.
     template <bool TRANSPOSE>
     DEVICE Fragment load(int down, int across, unsigned row, unsigned chunk) const {
-        uint32_t at = ((shared_address(this) + 16 * place(row, chunk)) ^ across % 4 * 32) + across / 4 * 128 +
-                      down * 16 * COLS * 2;
+        uint32_t in_panel = (16 * place(row, chunk)) ^ (across % 4 * 32);
+        uint32_t at = in_panel + shared_address(&chunks[place(16 * down, across / 4 * 8)]);
         Fragment f;
         if constexpr (TRANSPOSE)  // NOLINT(bugprone-branch-clone): the two differ by .trans
             asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -158,34 +161,35 @@ private:
     }
 };
 
-// Copies a head's slots into tiles, one tile after another, with the block's THREADS. Each thread keeps a
-// pointer that it only ever moves on, so a copy costs next to no address arithmetic. Rows past the last slot
-// are zeros.
+// Copies a head's slots into tiles, with the block's THREADS. Each thread keeps a pointer to its own chunk of
+// the first slots, so an address costs one multiply-add. Rows past the last slot are zeros.
 template <int COLS, int THREADS>
 class Feed {
-    static constexpr unsigned CHUNKS = COLS / 8,
-                              PASS = THREADS / CHUNKS;  // the block copies PASS rows at once
-    static DEVICE unsigned row() { return threadIdx.x / CHUNKS; }
-    static DEVICE unsigned chunk() { return threadIdx.x % CHUNKS; }
+    static constexpr unsigned PANEL_CHUNKS = SharedTile<16, COLS>::PANEL_CHUNKS;
+    static constexpr int PASS = THREADS / PANEL_CHUNKS;  // the block copies so many rows at once
+    static DEVICE unsigned row() { return threadIdx.x / PANEL_CHUNKS; }
+    static DEVICE unsigned chunk() { return threadIdx.x % PANEL_CHUNKS; }
     const char *source;
-    int pass_bytes, slots;
+    int slot_bytes, slots;
 
 public:
-    DEVICE Feed(const Slots &from, int first)
-        : source(reinterpret_cast<const char *>(from.at<nv_bfloat16>(first + row())) +
-                 sizeof(uint4) * chunk()),
-          pass_bytes(2 * from.distance(PASS)),
+    DEVICE explicit Feed(const Slots &from)
+        : source(reinterpret_cast<const char *>(from.at<nv_bfloat16>(row())) + sizeof(uint4) * chunk()),
+          slot_bytes(from.matrix.slot_bytes),
           slots(from.problem.slots) {}
 
-    // Starts on the next slots, which are those from `first` on. Several tiles take neighbouring heads.
+    // Starts on the slots from `first` on, which must be even. Several tiles take neighbouring heads.
     template <int HEADS = 1, int ROWS>
-    DEVICE void fetch(SharedTile<ROWS, COLS> *tiles, int first) {
-        static_assert(ROWS % PASS == 0 && PASS % 2 == 0);
-        int left = slots - first - (int)row();
-        UNROLLED for (int pass = 0; pass < ROWS; pass += PASS, source += pass_bytes) {
-            unsigned place = pass / 8 * 8 * CHUNKS + tiles->place(row() + pass % 8, chunk());
-            UNROLLED for (int head = 0; head < HEADS; head++) start_copy(
-                &tiles[head].chunks[place], source + sizeof(nv_bfloat16) * COLS * head, pass >= left);
+    DEVICE void fetch(SharedTile<ROWS, COLS> *tiles, int first) const {
+        static_assert(ROWS % PASS == 0 && PASS % 16 == 0);
+        constexpr unsigned CHUNKS = COLS / 8;
+        UNROLLED for (int pass = 0; pass < ROWS; pass += PASS) {
+            const char *from = source + (int64_t)(first + pass) * slot_bytes;
+            bool absent = first + pass + (int)row() >= slots;
+            UNROLLED for (unsigned skip = 0; skip < HEADS * CHUNKS; skip += PANEL_CHUNKS) {
+                uint4 *panel = &tiles[skip / CHUNKS].chunks[tiles->place(pass, skip % CHUNKS)];
+                start_copy(panel + tiles->place(row(), chunk()), from + sizeof(uint4) * skip, absent);
+            }
         }
     }
 };
@@ -203,23 +207,42 @@ DEVICE decltype(auto) hold(const SharedTile<ROWS, COLS> &tile) {
     }
 }
 
-// One number for each of COUNT slots.
-template <int COUNT>
-struct alignas(16) SharedLine {
-    float x[COUNT];
+// LINES numbers for each of COUNT slots.
+template <int LINES, int COUNT>
+struct alignas(16) SharedLines {
+    float x[LINES * COUNT];
 
-    DEVICE void fetch(const float *line, int first, int slots) {
-        int slot = first + threadIdx.x;
-        if (threadIdx.x < COUNT) start_copy(&x[threadIdx.x], line + min(slot, slots - 1));
-    }
-
-    DEVICE PerColumn<COUNT> by_column() const {
+    DEVICE PerColumn<COUNT> by_column(int line) const {
         PerColumn<COUNT> numbers;
         UNROLLED for (int j = 0; j < COUNT / 4; j += 2) {
-            float2 two = *reinterpret_cast<const float2 *>(&x[column_of(j)]);
+            float2 two = *reinterpret_cast<const float2 *>(&x[line * COUNT + column_of(j)]);
             numbers[j] = two.x, numbers[j + 1] = two.y;
         }
         return numbers;
+    }
+};
+
+// Copies some arrays (slots) into SharedLines, a number to a thread. The last slot's stands in past the end.
+template <int LINES, int COUNT, int THREADS>
+class LineFeed {
+    static constexpr int PASSES = (LINES * COUNT + THREADS - 1) / THREADS;
+    const float *sources[PASSES];
+    int last_slot;
+
+public:
+    template <class ArrayOfLine>
+    DEVICE LineFeed(int slots, ArrayOfLine array_of) : last_slot(slots - 1) {
+        UNROLLED for (int pass = 0; pass < PASSES; pass++) sources[pass] =
+            array_of((pass * THREADS + threadIdx.x) / COUNT);
+    }
+
+    DEVICE void fetch(SharedLines<LINES, COUNT> &to, int first) const {
+        int slot = min(first + (int)(threadIdx.x % COUNT), last_slot);
+        UNROLLED for (int pass = 0; pass < PASSES; pass++) {
+            unsigned place = pass * THREADS + threadIdx.x;
+            if ((pass + 1) * THREADS <= LINES * COUNT || place < LINES * COUNT)
+                start_copy(&to.x[place], sources[pass] + slot);
+        }
     }
 };
 
