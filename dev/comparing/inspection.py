@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from comparing.files import BadInput, Json, read_json, write_json
-from comparing.machine import Slot
+from comparing.machine import Slot, without_launcher
 
 INSPECTED_TOKENS = 32768
 
@@ -29,7 +29,9 @@ def ask_trainer(folder: Path, trainer: list[str], slot: Slot) -> Json:
         f"--val-tokens={INSPECTED_TOKENS}",
         f"--threads={slot.threads}",
     ]
-    asked = subprocess.run([*trainer, "inspect", *options], capture_output=True, env=slot.environment())
+    asked = subprocess.run(
+        [*without_launcher(trainer), "inspect", *options], capture_output=True, env=slot.environment()
+    )
     if asked.returncode != 0:
         raise BadInput("".join(asked.stderr.decode(errors="replace").splitlines()[-1:]) or "inspect failed")
     answer: Json = json.loads(asked.stdout)

@@ -17,7 +17,7 @@ class Slot:
     """Room for one run at a time."""
 
     gpu: str | None = None
-    threads: int = 1
+    threads: int = 0  # 0 leaves it to the trainer
 
     def environment(self) -> dict[str, str]:
         # Threads that spin while they wait make runs that share the cores many times slower.
@@ -58,6 +58,11 @@ def find_trainer(given: str | None) -> list[str]:
     raise BadInput(f"{ROOT / 'train_gpt2'} is not built. Run `make`, or give --trainer.")
 
 
+def without_launcher(trainer: list[str]) -> list[str]:
+    """The program alone, if mpirun or srun starts it."""
+    return trainer[-1:] if Path(trainer[0]).name in ("mpirun", "mpiexec", "srun") else trainer
+
+
 def share_machine(
     trainer: list[str], runs: int, jobs: int | None, threads: int, run_bytes: int
 ) -> list[Slot]:
@@ -65,6 +70,8 @@ def share_machine(
 
     `jobs` and `threads` are the user's wishes, if any.
     """
+    if without_launcher(trainer) != trainer:
+        return [Slot(None, threads)] * (jobs or 1)  # the ranks divide the GPUs and cores among themselves
     gpus = visible_gpus() if any(word.endswith("train_gpt2cu") for word in trainer) else []
     if gpus:
         count = jobs or len(gpus)

@@ -12,7 +12,7 @@ from comparing.files import BadInput, write_json, write_whole
 from comparing.inspection import ask_trainer, kept_inspection
 from comparing.inspection_plots import inspection_plots
 from comparing.loss_plots import loss_plots
-from comparing.machine import Slot, find_trainer, usable_cores
+from comparing.machine import Slot, find_trainer
 from comparing.pages import as_html, as_markdown, as_text
 from comparing.summary import summarise
 from comparing.tables import tables_of
@@ -24,7 +24,7 @@ PLOT_NAMES |= {"reliability", "layers", "maps", "positions"}
 
 def inspect_arms(arms: list[Arm], trainer: str | None) -> Iterator[str]:
     """Fills in each arm's inspections, and says why where it cannot."""
-    slot, reasons = Slot(threads=usable_cores()), dict[str, dict[str, None]]()
+    slot, reasons = Slot(), dict[str, dict[str, None]]()
     for arm in arms:
         for run in [run for run in arm.shown_runs if run.record and run.status != "diverged"]:
             try:

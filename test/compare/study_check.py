@@ -192,6 +192,24 @@ def check_gpus():
     )
 
 
+def check_launcher():
+    """A script stands in for mpirun, and notes what it was asked to start."""
+    launcher = Path("mpirun").resolve()
+    launcher.write_text('#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES $4" >>launched.txt\nshift 2\nexec "$@"\n')
+    launcher.chmod(0o755)
+    with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="4,7"):
+        outcome = compare(
+            *run_words("ranks", "--trainer", f"{launcher} -np 2 ./train_gpt2cu", "--seeds", 1, *ARMS)
+        )
+    lines = Path("launched.txt").read_text().splitlines()
+    whole = "1 at a time" in outcome.out and all(line.startswith("4,7 ") for line in lines)
+    check("under a launcher each run has every GPU", whole, lines)
+    check(
+        "and is inspected without it",
+        "4,7 inspect" not in lines and Path("ranks/diff/seed-1/inspect.json").exists(),
+    )
+
+
 def check_refusals():
     refuses(
         "arm odd: train_gpt2: --attention diff",
@@ -222,5 +240,6 @@ check_tuning()
 check_bad_runs()
 check_interruption()
 check_gpus()
+check_launcher()
 check_refusals()
 finish()
