@@ -24,6 +24,27 @@ typedef struct {
 
 int64_t gemm_workspace_floats(const Backend *on) { return (int64_t)cpu_threads(on) * (B_FLOATS + A_FLOATS); }
 
+// Cuts a matrix (depth, cols) into strips (cols / WIDTH, depth, PADDED). The strips lie a multiple of the
+// cache's period apart, so each gets several rows at a time, before its line is pushed out by the others.
+ALWAYS_INLINE void pack_strips(float *strips, const float *matrix, int64_t stride, int depth, int cols,
+                               const int WIDTH, const int PADDED) {
+    enum { ROWS_AT_A_TIME = 8 };
+    for (int first = 0; first < depth; first += ROWS_AT_A_TIME) {
+        int rows = (int)min64(ROWS_AT_A_TIME, depth - first);
+        float *to = strips + (int64_t)first * PADDED;
+        for (int col = 0; col < cols; col += WIDTH, to += (int64_t)depth * PADDED) {
+            const float *from = matrix + first * stride + col;
+            if (col + PADDED <= cols)
+                for (int64_t k = 0; k < rows; k++)
+                    memcpy(to + k * PADDED, from + k * stride, PADDED * sizeof(float));
+            else
+                for (int64_t k = 0; k < rows; k++)
+                    for (int i = 0; i < PADDED; i++)
+                        to[k * PADDED + i] = col + i < cols ? from[k * stride + i] : 0;
+        }
+    }
+}
+
 // panels (cols / TILE_COLS, depth, TILE_COLS)
 static void pack_b(float *panels, Operand b, Block block) {
     if (b.transposed) {
@@ -32,26 +53,14 @@ static void pack_b(float *panels, Operand b, Block block) {
                       b.stride, (int)min64(TILE_COLS, block.cols - j), block.depth);
         return;
     }
-    for (int64_t k = 0; k < block.depth; k++) {
-        const float *from = b.data + (block.k + k) * b.stride + block.col;
-        for (int64_t j = 0; j < block.cols; j += LANES)
-            vec_store(panels + (j / TILE_COLS * block.depth + k) * TILE_COLS + j % TILE_COLS,
-                      vec_load_up_to(from + j, block.cols - j));
-    }
+    pack_strips(panels, b.data + block.k * b.stride + block.col, b.stride, block.depth, block.cols, TILE_COLS,
+                TILE_COLS);
 }
 
 // strips (rows / TILE_ROWS, depth, PACKED_ROWS)
 static void pack_transposed_a(float *strips, Operand a, Block block) {
-    for (int64_t k = 0; k < block.depth; k++) {
-        const float *from = a.data + (block.k + k) * a.stride + block.row;
-        float *to = strips + k * PACKED_ROWS;
-        for (int i = 0; i < block.rows; i += TILE_ROWS, to += (int64_t)block.depth * PACKED_ROWS) {
-            if (i + PACKED_ROWS <= block.rows)
-                memcpy(to, from + i, PACKED_ROWS * sizeof(float));
-            else
-                for (int r = 0; r < TILE_ROWS; r++) to[r] = i + r < block.rows ? from[i + r] : 0;
-        }
-    }
+    pack_strips(strips, a.data + block.k * a.stride + block.row, a.stride, block.depth, block.rows, TILE_ROWS,
+                PACKED_ROWS);
 }
 
 // The GELU epilogues, for the (rows, cols) outputs from `offset` on.
