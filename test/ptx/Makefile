@@ -9,17 +9,20 @@ $(error The executor needs the CUDA toolkit, but "$(NVCC)" does not run. Put nvc
 endif
 MAJOR := $(firstword $(subst ., ,$(CUDA_VERSION)))
 OUT := $(ROOT)/build/ptx/cuda-$(CUDA_VERSION)
-CUDA_INCLUDE = $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | \
-	sed -n 's/^.. INCLUDES="-I\([^"]*\)".*/\1/p')
+include $(ROOT)/lib/ranks/probes.mk
 
-SOURCES := $(wildcard host/*.c interpreter/*.c)
+# NCCL's stand-in needs MPI, and the real one's header. Every test/ptx/run comes through here, so the probes stop
+# once they have succeeded.
+WITH_NCCL := $(or $(wildcard $(OUT)/host/nccl.o),$(and $(FIND_MPI),$(FIND_NCCL)))
+
+SOURCES := $(filter-out $(if $(WITH_NCCL),,host/nccl.c),$(wildcard host/*.c interpreter/*.c))
 HEADERS := $(wildcard host/*.h interpreter/*.h)
 OBJECTS := $(SOURCES:%.c=$(OUT)/%.o)
-LIBRARIES := $(foreach name,cudart cublasLt cublas,$(OUT)/lib$(name).so.$(MAJOR))
+LIBRARIES := $(foreach name,cudart cublasLt cublas,$(OUT)/lib$(name).so.$(MAJOR)) $(if $(WITH_NCCL),$(OUT)/libnccl.so.2)
 
 # Registers and device memory are read as many types, and PTX's integers wrap.
 LANGUAGE = -std=gnu11 -Wall -Wextra -fopenmp-simd -fno-strict-aliasing -fwrapv \
-	$(addprefix -isystem ,$(CUDA_INCLUDE))
+	$(addprefix -isystem ,$(CUDA_INCLUDE)) $(if $(WITH_NCCL),$(MPI_INCLUDES) $(NCCL_INCLUDES))
 SPEED := -O3 -march=native -fno-math-errno -fno-trapping-math -fno-semantic-interposition \
 	$(if $(filter x86_64,$(shell uname -m)),-mprefer-vector-width=512)
 
@@ -41,11 +44,11 @@ $(OUT)/%.o: %.c $(HEADERS) Makefile
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(SPEED) -fPIC -c $< -o $@
 
-# Programs ask for symbols by version. One library defines them all; the other two only claim their names,
+# Programs ask for symbols by version. One library defines them all; the others only claim their names,
 # which keeps the real ones from being loaded.
 $(OUT)/versions.map: Makefile
 	@mkdir -p $(@D)
-	echo 'libcudart.so.$(MAJOR) { global: cuda*; __cuda*; local: *; };' \
+	echo 'libcudart.so.$(MAJOR) { global: cuda*; __cuda*; nccl[A-Z]*; local: *; };' \
 		'libcublasLt.so.$(MAJOR) { global: cublasLt*; };' \
 		'libcublas.so.$(MAJOR) { global: cublas[A-KM-Z]*; };' >$@
 
@@ -53,9 +56,9 @@ $(OUT)/versions.map: Makefile
 link = $(CC) -shared -Wl,-soname,$(@F) -Wl,--version-script,$(OUT)/versions.map $(1) -o $@.new && mv $@.new $@
 
 $(OUT)/libcudart.so.$(MAJOR): $(OBJECTS) $(OUT)/versions.map
-	$(call link,$(OBJECTS) -lm -ldl)
+	$(call link,$(OBJECTS) -lm -ldl $(if $(WITH_NCCL),$(MPI_LIBRARIES)))
 
-$(OUT)/libcublas.so.$(MAJOR) $(OUT)/libcublasLt.so.$(MAJOR): $(OUT)/versions.map
+$(OUT)/libcublas.so.$(MAJOR) $(OUT)/libcublasLt.so.$(MAJOR) $(OUT)/libnccl.so.2: $(OUT)/versions.map
 	$(call link,-x c /dev/null)
 
 # ---- The executor's own tests ----
@@ -70,6 +73,9 @@ $(OUT)/tests/runtime.cu.o: EXTRA_FLAGS = $(call target,75)
 
 $(OUT)/tests/suite: $(patsubst %,$(OUT)/tests/%.cu.o,instructions cublas runtime faults harness)
 	$(NVCC) -cudart shared $(call target,80) $^ -lcublasLt -lcublas -o $@
+
+$(OUT)/tests/nccl: $(OUT)/tests/nccl.o $(OUT)/libcudart.so.$(MAJOR)
+	$(CC) $^ $(MPI_LIBRARIES) -o $@
 
 $(OUT)/tests/speed: $(OUT)/tests/speed.cu.o $(OUT)/tests/harness.cu.o
 	$(NVCC) -cudart shared $(call target,80) $^ -lcublas -o $@
@@ -105,6 +111,7 @@ $(OUT)/calibration/triton.cu.o: EXTRA_FLAGS = -DTRITON_PTX='"$(PACKAGES)/attenti
 $(OUT)/calibration/cute $(OUT)/calibration/triton: %: %.cu.o $(OUT)/tests/harness.cu.o
 	$(NVCC) -cudart shared $(call target,80) $^ -o $@
 
+tidy: SOURCES += $(if $(WITH_NCCL),tests/nccl.c)
 tidy:
 	printf '%s\n' $(SOURCES) | xargs -P $(shell nproc) -I{} clang-tidy --quiet {} -- $(LANGUAGE)
 	gcc $(LANGUAGE) -Werror -fsyntax-only $(SOURCES)

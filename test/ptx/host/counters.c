@@ -4,6 +4,7 @@
 #include "host.h"
 
 static LIST(Counters *) all;
+u64 nccl_calls, nccl_bytes;
 
 Counters *new_counters(const char *name) {
     Counters *counters = zeroed(sizeof *counters);
@@ -26,8 +27,8 @@ static void write_table(FILE *out) {
 static void write_json(const char *path) {
     FILE *out = fopen(path, "a");
     if (!out) fault("cannot write the counters to %s", path);
-    fprintf(out, "{\"device\": \"%s\", \"host_waits\": %lu, \"kernels\": [", settings()->device.option,
-            host_waits);
+    fprintf(out, "{\"device\": \"%s\", \"host_waits\": %lu, ", settings()->device.option, host_waits);
+    fprintf(out, "\"nccl_calls\": %lu, \"nccl_bytes\": %lu, \"kernels\": [", nccl_calls, nccl_bytes);
     for (int i = 0; i < all.count; i++) {
         const Counters *c = all.items[i];
         fprintf(out,

@@ -24,6 +24,24 @@ static Device find_device(const char *option) {
     fault("there is no device called %s", option);
 }
 
+static int number_in(const char *variable, int otherwise) {
+    const char *text = getenv(variable);
+    return text ? (int)strtol(text, NULL, 10) : otherwise;
+}
+
+// Without --gpus, a CUDA_VISIBLE_DEVICES is about the machine's real cards, and so is ignored.
+static void list_visible_devices(Settings *chosen) {
+    int present = MIN(number_in("PTX_GPUS", 8), MOST_DEVICES);
+    char *list = getenv("PTX_GPUS") ? getenv("CUDA_VISIBLE_DEVICES") : NULL;
+    while (chosen->visible_count < present) {
+        char *end = NULL;
+        long device = list ? strtol(list, &end, 10) : chosen->visible_count;
+        if ((list && end == list) || device < 0 || device >= present) break;
+        chosen->visible[chosen->visible_count++] = (int)device;
+        if (list) list = end + (*end == ',');
+    }
+}
+
 const Settings *settings(void) {
     static Settings chosen;
     if (chosen.device.name) return &chosen;
@@ -38,7 +56,10 @@ const Settings *settings(void) {
         .old_driver = getenv("PTX_OLD_DRIVER"),
         .counter_table = getenv("PTX_COUNTERS"),
         .counter_json = getenv("PTX_COUNTERS_JSON"),
+        .nccl_fails_at = number_in("PTX_NCCL_FAILS_AT", 0),
+        .nccl_patience = number_in("PTX_NCCL_PATIENCE", 600),
     };
+    list_visible_devices(&chosen);
     if (memory) chosen.device.memory = strtoull(memory, NULL, 10);
     return &chosen;
 }

@@ -35,7 +35,7 @@ typedef double f64;
 
 // ---- device.c: the switches of test/ptx/run, and stopping ----
 
-enum { FAULT_STATUS = 86 };
+enum { FAULT_STATUS = 86, MOST_DEVICES = 64 };
 
 typedef struct {
     const char *option, *name;
@@ -48,6 +48,8 @@ typedef struct {
     Device device;
     bool reverse, ends_only, refuse_epilogues, no_gpu, no_driver, old_driver, counter_table;
     const char *counter_json;
+    int visible[MOST_DEVICES], visible_count;  // the machine's devices that this process sees
+    int nccl_fails_at, nccl_patience;          // a call's number, or 0; and seconds
 } Settings;
 
 const Settings *settings(void);
@@ -82,11 +84,14 @@ void enqueue(struct CUstream_st *handle, void (*work)(void *), void *argument);
 void finish_stream(struct CUstream_st *handle);
 void finish_all_streams(void);
 extern u64 host_waits;  // for a stream, an event or the device
+// In an NCCL call that will never end. No work runs then, and a host that blocks is a fault.
+extern bool device_is_stuck;
 
 // ---- runtime.c ----
 
 int remember_error(int error);  // for cudaGetLastError; returns its argument
 int device_status(void);        // cudaSuccess, or why there is no device to use
+int current_device(void);       // its number on the machine
 #define REQUIRE_DEVICE() \
     if (device_status()) return remember_error(device_status())
 
@@ -98,5 +103,6 @@ typedef struct {
 } Counters;
 
 Counters *new_counters(const char *name);
+extern u64 nccl_calls, nccl_bytes;
 
 #endif

@@ -52,7 +52,7 @@ const char *cudaGetErrorString(cudaError_t error) { return describe_error(error,
 
 int device_status(void) {
     if (settings()->no_driver || settings()->old_driver) return cudaErrorInsufficientDriver;
-    return settings()->no_gpu ? cudaErrorNoDevice : cudaSuccess;
+    return settings()->no_gpu || !settings()->visible_count ? cudaErrorNoDevice : cudaSuccess;
 }
 
 static cudaError_t answer(int *out, int value) {
@@ -68,22 +68,44 @@ cudaError_t cudaDriverGetVersion(int *driverVersion) {
     return answer(driverVersion, settings()->old_driver ? previous_major : CUDART_VERSION);
 }
 
-cudaError_t cudaSetDevice(int device) {
+static int current_ordinal;
+static size_t device_bytes_used;
+
+int current_device(void) { return settings()->visible[current_ordinal]; }
+
+static cudaError_t check_ordinal(int device) {
     REQUIRE_DEVICE();
-    return device == 0 ? cudaSuccess : remember_error(cudaErrorInvalidDevice);
+    bool exists = device >= 0 && device < settings()->visible_count;
+    return exists ? cudaSuccess : remember_error(cudaErrorInvalidDevice);
 }
 
-cudaError_t cudaGetDeviceCount(int *count) { return device_status() ? cudaSetDevice(0) : answer(count, 1); }
-cudaError_t cudaGetDevice(int *device) { return device_status() ? cudaSetDevice(0) : answer(device, 0); }
+cudaError_t cudaSetDevice(int device) {
+    if (check_ordinal(device)) return last_error;
+    if (device != current_ordinal && device_bytes_used)
+        fault("cudaSetDevice(%d) with memory on device %d: the executor gives a process one device", device,
+              current_ordinal);
+    current_ordinal = device;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    REQUIRE_DEVICE();
+    return answer(count, settings()->visible_count);
+}
+
+cudaError_t cudaGetDevice(int *device) {
+    REQUIRE_DEVICE();
+    return answer(device, current_ordinal);
+}
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPriority) {
     if (leastPriority) *leastPriority = 0;
     if (greatestPriority) *greatestPriority = -5;
-    return cudaSetDevice(0);
+    return check_ordinal(0);
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
-    if (cudaSetDevice(device)) return last_error;
+    if (check_ordinal(device)) return last_error;
     const Device *card = &settings()->device;
     *prop = (struct cudaDeviceProp){
         .major = card->architecture / 10,
@@ -103,6 +125,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
         .unifiedAddressing = 1,
     };
     snprintf(prop->name, sizeof prop->name, "%s", card->name);
+    prop->uuid.bytes[0] = (char)settings()->visible[device];
     return cudaSuccess;
 }
 
@@ -135,7 +158,6 @@ typedef struct {
 } Pinned;
 
 static LIST(Pinned) pinned;
-static size_t device_bytes_used;
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
     REQUIRE_DEVICE();

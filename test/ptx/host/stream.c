@@ -37,6 +37,7 @@ struct CUevent_st {
 static Stream default_stream;  // also heads the list of all streams
 static u64 last_ticket;
 u64 host_waits;
+bool device_is_stuck;
 
 static Stream *find_stream(Stream *handle) {
     if (!handle || handle == cudaStreamLegacy) return &default_stream;
@@ -55,7 +56,7 @@ static bool is_reached(Mark mark) {
 }
 
 static void run_to(Mark mark) {
-    while (!is_reached(mark)) {
+    while (!is_reached(mark) && !device_is_stuck) {
         Work *work = mark.stream->first;
         mark.stream->first = work->next;
         work->run(work->argument);
@@ -80,6 +81,28 @@ static void push_wait(Stream *stream, Mark mark) {
     push(stream, run_wait, copy);
 }
 
+// The first mark that work up to this one waits for, and that is not reached; or none.
+static Mark next_dependency(Mark mark) {
+    for (const Work *work = mark.stream->first; work && work->ticket <= mark.ticket; work = work->next)
+        if (work->run == run_wait && !is_reached(*(Mark *)work->argument)) return *(Mark *)work->argument;
+    return (Mark){0};
+}
+
+// The streams that this one waits for go first. They then run as early as their own waits allow, so a wait
+// that is missing there shows too. Returns whether the mark was reached.
+static bool try_to_reach(Mark mark) {
+    host_waits++;
+    while (!is_reached(mark) && !device_is_stuck) {
+        Mark dependency = next_dependency(mark);
+        run_to(dependency.stream ? dependency : mark);
+    }
+    return !device_is_stuck;
+}
+
+static void require_progress(void) {
+    if (device_is_stuck) fault("the host would wait for ever: the device is in an NCCL call that has failed");
+}
+
 // The default stream and the blocking streams wait for each other's earlier work.
 static void push_implicit_waits(Stream *stream) {
     if (stream == &default_stream) {
@@ -96,16 +119,21 @@ void enqueue(Stream *handle, void (*work)(void *), void *argument) {
     push(stream, work, argument);
 }
 
-void finish_stream(Stream *handle) {
+static Mark end_of(Stream *handle) {
     Stream *stream = find_stream(handle);
-    host_waits++;
     if (stream == &default_stream) push_implicit_waits(stream);
-    run_to((Mark){stream, last_ticket});
+    return (Mark){stream, last_ticket};
+}
+
+void finish_stream(Stream *handle) {
+    try_to_reach(end_of(handle));
+    require_progress();
 }
 
 // The stream that was fed last goes first: the order that a program is least likely to count on.
 void finish_all_streams(void) {
     for (;;) {
+        require_progress();
         Stream *newest = NULL;
         for (Stream *stream = &default_stream; stream; stream = stream->next)
             if (stream->first && (!newest || stream->last->ticket > newest->last->ticket)) newest = stream;
@@ -184,14 +212,20 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-    host_waits++;
-    run_to(live_event(event)->mark);
+    try_to_reach(live_event(event)->mark);
+    require_progress();
     return cudaSuccess;
 }
 
 // Asking has to make the work happen, or a program that polls would never end.
-cudaError_t cudaEventQuery(cudaEvent_t event) { return cudaEventSynchronize(event); }
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+    return try_to_reach(live_event(event)->mark) ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    REQUIRE_DEVICE();
+    return try_to_reach(end_of(stream)) ? cudaSuccess : cudaErrorNotReady;
+}
 
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
     if (!live_event(start)->timed || !live_event(end)->timed || !start->mark.stream || !end->mark.stream)
