@@ -16,10 +16,16 @@ endif
 # Never -ffast-math: it would reorder sums and hide NaN. -fno-math-errno changes no result.
 LANGUAGE = -std=c11 -D_DEFAULT_SOURCE -D_DARWIN_C_SOURCE -I.
 C_FLAGS = $(LANGUAGE) -Wall -Wextra -fno-math-errno $(ARCH) $(OPENMP) $(CFLAGS)
-LINK = $(CC) $(C_FLAGS) $(LDFLAGS) $^ -lm -o $@
+LINK = $(CC) $(C_FLAGS) $(LDFLAGS) $(filter %.o,$^) -lm $(MPI_LINK) -o $@
+
+# MPI lets processes train together, and NCCL their GPUs. MPI=0 or NCCL=0 leaves one out.
+include lib/ranks/probes.mk
+WITH_MPI := $(if $(filter 0,$(MPI)),,$(FIND_MPI))
+MPI_LINK := $(if $(WITH_MPI),$(MPI_LIBRARIES))
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
-LIBRARY := $(call objects,$(filter-out %/program.c,$(wildcard lib/*.c lib/*/*.c))) $(BUILD)/commit.o
+LIBRARY := $(call objects,$(filter-out %/program.c lib/ranks/$(if $(WITH_MPI),alone,mpi).c,$(wildcard lib/*.c lib/*/*.c))) \
+	$(BUILD)/commit.o $(BUILD)/libraries
 ON_CPU := $(BUILD)/lib/cpu/program.o
 FOR_TESTS := $(BUILD)/model_for_tests.o $(call objects,$(wildcard test/support/*.c test/reference/*.c)) $(LIBRARY)
 UNIT_TESTS := $(patsubst test/unit/%.c,$(BUILD)/test_%,$(wildcard test/unit/*.c))
@@ -37,10 +43,13 @@ targets = $(foreach arch,$(1),-gencode arch=compute_$(arch),code=[compute_$(arch
 # The executor needs the PTX uncompressed and the runtime shared. Only the product's own flags are ever used.
 NVCC_FLAGS = -std=c++17 -O3 -lineinfo --no-compress -I. -Xcompiler -Wall,-Wextra $(NVCCFLAGS)
 CUDA_LIBRARIES = $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^.. LIBRARIES=.*"-L\([^"]*\)".*/\1/p')
-CUDA_LINK = $(LINK) $(foreach folder,$(abspath $(CUDA_LIBRARIES)),-L$(folder) -Xlinker -rpath=$(folder)) -lcublasLt -lcudart -lstdc++
-ON_GPU := $(patsubst %,$(BUILD)/%.o,$(wildcard lib/cuda/flash_*.cu) $(filter-out lib/cuda/flash_%,$(wildcard lib/cuda/*.cu)) train_gpt2.cu)
+WITH_NCCL := $(if $(filter 0,$(NCCL)),,$(and $(NVCC),$(WITH_MPI),$(FIND_NCCL)))
+NCCL_LINK := $(if $(WITH_NCCL),$(NCCL_LIBRARIES))
+CUDA_LINK = $(LINK) $(call library_folder,$(CUDA_LIBRARIES)) $(NCCL_LINK) -lcublasLt -lcudart -lstdc++
+CUDA_SOURCES := $(filter-out lib/cuda/$(if $(WITH_NCCL),no_nccl,nccl).cu,$(wildcard lib/cuda/*.cu))
+ON_GPU := $(patsubst %,$(BUILD)/%.o,$(filter lib/cuda/flash_%,$(CUDA_SOURCES)) $(filter-out lib/cuda/flash_%,$(CUDA_SOURCES)) train_gpt2.cu)
 
-.PHONY: all cpu cuda gpu-check run test test-full test-programs bench lint format clean FORCE
+.PHONY: all cpu cuda gpu-check run test test-full test-programs bench bench-ranks lint format clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -54,6 +63,11 @@ else ifeq ($(GPUS),)
 	@echo "No GPU is in sight, so train_gpt2cu is built to start on any."
 else ifeq ($(HAS_GPU),)
 	@echo "This nvcc does not know the GPU (sm_$(firstword $(GPUS))). A V100 or older needs CUDA 12, and an RTX 5090 12.8 or later: see docs/building.md."
+endif
+ifeq ($(WITH_MPI),)
+	@echo "There is no MPI, so a run is one process: see docs/distributed.md."
+else ifeq ($(if $(NVCC),$(WITH_NCCL),unwanted),)
+	@echo "There is no NCCL, so a run uses one GPU: see docs/distributed.md."
 endif
 	@echo "Built. Try 'make run', or '$(TRAINER) --train YOUR.txt --attention diff'."
 
@@ -85,16 +99,21 @@ $(BUILD)/bench_step: $(BUILD)/dev/bench_step.o $(BUILD)/model_for_tests.o $(ON_C
 $(BUILD)/bench_step_cu: $(BUILD)/dev/bench_step.o $(BUILD)/model_for_tests.o $(ON_GPU) $(LIBRARY)
 	@$(CUDA_LINK)
 
+INCLUDES :=
+$(BUILD)/lib/ranks/mpi.o: INCLUDES = $(MPI_INCLUDES)
+$(BUILD)/lib/cuda/nccl.cu.o: INCLUDES = $(NCCL_INCLUDES)
+$(BUILD)/lib/ranks/mpi.o $(BUILD)/lib/cuda/nccl.cu.o: $(BUILD)/libraries
+
 $(BUILD)/%.o: %.c $(BUILD)/flags
 	@echo "cc $<"
 	@mkdir -p $(@D)
-	@$(CC) $(C_FLAGS) -MMD -MP -c $< -o $@
+	@$(CC) $(C_FLAGS) $(INCLUDES) -MMD -MP -c $< -o $@
 
 # ptxas's report of each kernel's registers and spills is kept beside the object, for test/suites/cuda_builds.sh.
 $(BUILD)/%.cu.o: %.cu $(BUILD)/cuda_flags
 	@echo "nvcc $<"
 	@mkdir -p $(@D)
-	@$(or $(NVCC),nvcc) $(NVCC_FLAGS) $(call targets,$(if $(filter flash_%,$(<F)),$(FLASH_ARCHS),$(CUDA_ARCHS))) \
+	@$(or $(NVCC),nvcc) $(NVCC_FLAGS) $(INCLUDES) $(call targets,$(if $(filter flash_%,$(<F)),$(FLASH_ARCHS),$(CUDA_ARCHS))) \
 		-Xptxas -v -MMD -MP -c $< -o $@ 2>$@.log; \
 		status=$$?; grep -vE '^ptxas info|bytes stack frame' $@.log >&2; exit $$status
 
@@ -112,6 +131,9 @@ $(BUILD)/flags: FORCE
 
 $(BUILD)/cuda_flags: FORCE
 	@$(call keep,$(NVCC) $(NVCC_FLAGS) $(CUDA_ARCHS))
+
+$(BUILD)/libraries: FORCE
+	@$(call keep,$(WITH_MPI) $(MPI_LINK) $(NCCL_LINK))
 
 $(BUILD)/commit.c: FORCE
 	@$(call keep,const char *const build_commit = "$(shell git describe --always --dirty 2>/dev/null || echo unknown)";)
@@ -142,6 +164,9 @@ test-full:
 
 bench: $(BUILD)/bench_step $(BIN)/train_gpt2
 	@"$$(dev/python-with torch)" dev/bench.py --stepper $< --trainer $(BIN)/train_gpt2 $(ARGS)
+
+bench-ranks: $(BIN)/train_gpt2
+	@python3 dev/bench_ranks.py --trainer $< $(ARGS)
 
 gpu-check:
 	@$(MAKE) -s -j"$$(getconf _NPROCESSORS_ONLN)" cpu cuda $(BUILD)/bench_step_cu $(BUILD)/own_text.txt

@@ -3,7 +3,9 @@
 //   1. parameters    2. memory    3. forward    4. backward    5. update    6. training loop    7. main
 //
 // The arithmetic is done by a backend, `on`, through the table of operations in lib/backend.h. The same code
-// drives the CPU and a GPU. Each layer's kind of attention is a file in lib/attention/.
+// drives the CPU and a GPU. Each layer's kind of attention is a file in lib/attention/. Under mpirun,
+// several processes, the ranks, run all of this side by side: each takes a portion of the rows, and they sum
+// their gradients.
 //
 // Shapes: B rows of T tokens, N = B * T, C channels, V token ids. A name that starts with d_ is the gradient
 // of the loss with respect to the thing so named.
@@ -20,6 +22,7 @@
 #include "lib/dropout.h"
 #include "lib/model.h"
 #include "lib/numbers.h"
+#include "lib/ranks.h"
 
 static const Tensor none = {0};
 
@@ -198,14 +201,15 @@ void model_forward(Model *model, const Batch *batch) {
 bool model_evaluate(Model *model, double *loss, const Loader *loader, int64_t windows, Batch *batch,
                     Error *error) {
     Backend *on = model->on;
-    for (int64_t first = 0; first < windows; first += model->use.rows) {
-        if (!loader_fill(loader, batch, first, (int)min64(model->use.rows, windows - first), error))
+    Portion own = own_portion(windows);
+    for (int64_t first = own.first; first < own.end; first += model->use.rows) {
+        if (!loader_fill(loader, batch, first, (int)min64(model->use.rows, own.end - first), error))
             return false;
         model_forward(model, batch);
         on->classify(on, none, model->wte, model->ln_f.out, 0);
     }
     Totals totals;
-    if (!on->collect(on, &totals, none, error)) return false;
+    if (!on->collect(on, &totals, none, error) || !ranks_sum(&totals.loss, 1, error)) return false;
     *loss = windows ? totals.loss / ((double)windows * loader->length) : 0;
     return true;
 }
@@ -242,6 +246,13 @@ static Tensor block_backward(Model *model, Block *block, Tensor d_branch) {
     return norm_backward(model, &block->ln_1, d_narrow);
 }
 
+// The parameters from `first` to just before `end` have all the gradient that this batch gives them. If it
+// ends the step, the ranks can start to sum those while the backward pass goes on.
+static void gradients_are_complete(Model *model, const Parameter *first, const Parameter *end) {
+    Backend *on = model->on;
+    if (on->batch.ends_step) on->sum_over_ranks(on, parameters_gradients(&model->parameters, first, end));
+}
+
 void model_accumulate(Model *model, const Batch *batch, float loss_scale) {
     Backend *on = model->on;
     model_forward(model, batch);
@@ -251,9 +262,15 @@ void model_accumulate(Model *model, const Batch *batch, float loss_scale) {
     on->classify(on, d_normalised, model->wte, model->ln_f.out, loss_scale);
     on->zero(on, model->d_stream);
     Tensor d_branch = norm_backward(model, &model->ln_f, d_normalised);
-    for (int layer = model->config.layers - 1; layer >= 0; layer--)
-        d_branch = block_backward(model, &model->blocks[layer], d_branch);
+    const Parameter *completed = NULL;
+    for (int layer = model->config.layers - 1; layer >= 0; layer--) {
+        Block *block = &model->blocks[layer];
+        d_branch = block_backward(model, block, d_branch);
+        gradients_are_complete(model, block->ln_1.gain, completed);  // the gain is a block's first parameter
+        completed = block->ln_1.gain;
+    }
     on->embed_backward(on, model->wte, model->wpe, d_branch);
+    gradients_are_complete(model, model->wte, completed);
 }
 
 // ---- 5. Update --------------------------------------------------------------------------------------------
@@ -303,23 +320,35 @@ void model_update(Model *model, const Optimiser *optimiser, int64_t step, double
 
 // ---- 6. The training loop ---------------------------------------------------------------------------------
 
-// A step's rows go through the model --batch at a time. Scaling each by the step's whole count of tokens
-// makes the gradients add up to that of the mean loss.
+// This rank's portion of a step's rows goes through the model --batch at a time. Scaling each by the step's
+// whole count of tokens makes the gradients, over all batches and ranks, add up to that of the mean loss.
+static bool accumulate_step(Job *job, int64_t step, Error *error) {
+    const Options *options = &job->options;
+    int64_t rows = options->tokens_per_step / options->context;
+    int64_t first_draw = options->overfit ? 0 : step * rows;
+    Batch batch = job->batch;  // a copy, so that validation and sampling never see the dropout
+    Portion own = own_portion(rows);
+    for (int64_t row = own.first; row < own.end; row += options->batch) {
+        if (!loader_fill(&job->train, &batch, first_draw + row, options->batch, error)) return false;
+        batch.dropout = batch_dropout(options->dropout, options->seed, step, row);
+        batch.ends_step = row + options->batch == own.end;
+        if (batch.ends_step && !ranks_meet(error))
+            return false;  // no sum may start that a rank will not join
+        model_accumulate(&job->model, &batch, (float)(1 / (double)options->tokens_per_step));
+    }
+    return true;
+}
+
 bool train_step(Job *job, StepResult *result, int64_t step, Error *error) {
     const Options *options = &job->options;
     Model *model = &job->model;
     double began = seconds_now(), tokens = (double)options->tokens_per_step;
-    int64_t rows = options->tokens_per_step / options->context;
-    int64_t first_draw = options->overfit ? 0 : step * rows;
-    Batch batch = job->batch;  // a copy, so that validation and sampling never see the dropout
-    for (int64_t row = 0; row < rows; row += options->batch) {
-        if (!loader_fill(&job->train, &batch, first_draw + row, options->batch, error)) return false;
-        batch.dropout = batch_dropout(options->dropout, options->seed, step, row);
-        model_accumulate(model, &batch, (float)(1 / tokens));
-    }
+    if (!accumulate_step(job, step, error)) return false;
 
     Totals totals;  // the one place in a step where the host waits for the device
-    if (!model->on->collect(model->on, &totals, model->parameters.gradients, error)) return false;
+    if (!model->on->collect(model->on, &totals, model->parameters.gradients, error) ||
+        !ranks_sum(&totals.loss, 1, error))
+        return false;
     result->loss = totals.loss / tokens;
     result->gradient_norm = sqrt(totals.squared_norm);
     if (!isfinite(result->loss) || !isfinite(result->gradient_norm)) {
@@ -361,7 +390,7 @@ static bool pause_after_step(Job *job, Run *run, Error *error) {
 static bool training_loop(Job *job, Run *run, Error *error) {
     if (!run->resumed && !pause_after_step(job, run, error)) return false;
     while (run->step < job->options.steps) {
-        if (run_should_stop()) return run_stop(run, error);
+        if (!run_heed_signals(run, error)) return false;
         StepResult result;
         if (!train_step(job, &result, run->step, error) || !run_record_step(run, &result, error) ||
             !pause_after_step(job, run, error))
@@ -381,6 +410,7 @@ static bool train(Job *job, Error *error) {
 static bool perform(Job *job, Error *error) {
     if (job->options.help) return command_help(&job->options);
     if (job->options.version) return command_version();
+    if (!job_check_ranks(job, error)) return false;
     if (job->options.command == COMMAND_TOKENIZE) return command_tokenize(job, error);
     if (!job_plan(job, error)) return false;
     if (job->options.dry_run) return command_dry_run(job);
@@ -396,10 +426,11 @@ static bool perform(Job *job, Error *error) {
 int main(int argc, char **argv) {
     static Job job;
     Error error = {0};
-    bool ok = options_parse(&job.options, argc, argv, &error) && perform(&job, &error);
+    bool ok = ranks_join(&error) && options_parse(&job.options, argc, argv, &error) && perform(&job, &error);
+    int status = ranks_conclude(ok, &error, program_name);
     job_free(&job);
-    if (!ok) fprintf(stderr, "%s: %s\n", program_name, error.message);
-    return ok ? STATUS_DONE : error.status;
+    ranks_leave();
+    return status;
 }
 
 #endif

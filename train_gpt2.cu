@@ -4,7 +4,8 @@
 //   attention_standard.cuh, attention_diff.cuh   flash attention on tensor cores, over lib/cuda/tiles.cuh
 //   attention_paired.cuh                         where a head's slots lie, which is all that pairing is
 //   rope.cuh                                     QK norm, rotary positions and the key offset
-//   lib/cuda/                                    the device, cuBLASLt, and the other kernels, a file a job
+//   lib/cuda/                                    the device, cuBLASLt, NCCL and the other kernels, a file a
+//   job
 #include <algorithm>
 #include <new>
 
@@ -52,6 +53,7 @@ static void fill_table(Backend *on) {
     on->gated_backward = cuda_gated_backward;
     on->classify = cuda_classify;
     on->logits = cuda_logits;
+    on->sum_over_ranks = cuda_sum_over_ranks;
     on->collect = cuda_collect;
     on->adamw = cuda_adamw;
 }
@@ -67,7 +69,17 @@ static bool choose_precision(Backend *on, int choice, Error *error) {
                      gpu(on)->properties.name);
 }
 
+static bool check_ranks_can_sum(Error *error) {
+    return built_with_nccl || ranks()->count == 1 ||
+           BAD_INPUT(
+               error,
+               "%d processes were started, but this program was built without NCCL, so their GPUs cannot "
+               "work together. Install NCCL and run make again, or start one process.",
+               ranks()->count);
+}
+
 Backend *cuda_backend_create(const BackendOptions *options, Error *error) {
+    if (!check_ranks_can_sum(error)) return nullptr;
     auto *on = new (std::nothrow) CudaBackend();
     if (!on) return (void)OUT_OF_MEMORY(error), nullptr;
     fill_table(on);
@@ -77,6 +89,8 @@ Backend *cuda_backend_create(const BackendOptions *options, Error *error) {
 }
 
 const char *const program_name = "train_gpt2cu";
+
+const char *program_backend_name(void) { return built_with_nccl ? "CUDA, with NCCL" : "CUDA, without NCCL"; }
 
 Backend *program_backend_create(const BackendOptions *options, Error *error) {
     return cuda_backend_create(options, error);

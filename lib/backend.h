@@ -54,6 +54,7 @@ typedef struct {
     int32_t *document_starts;  // (B, T): where in its row each token's document begins
     Dropout dropout;
     int known;  // in generating one row: how many tokens came before these, and left their keys and values
+    bool ends_step;  // it is this rank's last of a training step, and so completes the rank's gradients
 } Batch;
 
 static inline int64_t batch_tokens(const Batch *batch) { return (int64_t)batch->rows * batch->length; }
@@ -242,6 +243,10 @@ struct Backend {
     // The logits (count, V) of `count` tokens from `first` on, in host memory.
     void (*logits)(Backend *on, float *out, const Parameter *wte, Tensor in, int64_t first, int64_t count);
 
+    // Replaces fp32 gradients with their sum over the ranks of lib/ranks.h, which must all call it alike. The
+    // sum may go on beside later operations, so none may touch these gradients before `collect`.
+    void (*sum_over_ranks)(Backend *on, Tensor gradients);
+
     // Waits for all work, returns the running loss and resets it, and measures `gradients` if there are any.
     // An operation cannot fail by itself: a backend keeps its first fault and reports it here.
     bool (*collect)(Backend *on, Totals *totals, Tensor gradients, Error *error);
@@ -263,3 +268,4 @@ Backend *cuda_backend_create(const BackendOptions *options, Error *error);
 // The backend that this program was linked with, and the program's name.
 Backend *program_backend_create(const BackendOptions *options, Error *error);
 extern const char *const program_name;
+const char *program_backend_name(void);  // for --version

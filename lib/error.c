@@ -26,7 +26,12 @@ void error_append(Error *error, const char *format, ...) {
     error_set(error, before.status, "%s %s", before.message, sentence);
 }
 
+static bool warnings_are_silent;
+
+void silence_warnings(void) { warnings_are_silent = true; }
+
 void warn(const char *format, ...) {
+    if (warnings_are_silent) return;
     va_list arguments;
     va_start(arguments, format);
     fputs("warning: ", stderr);

@@ -23,6 +23,8 @@ void error_append(Error *error, const char *format, ...) PRINTF_LIKE(2);
 
 // Tells the user, on standard error, of something that does not stop the program.
 void warn(const char *format, ...) PRINTF_LIKE(1);
+// For a process whose warnings would only repeat another's.
+void silence_warnings(void);
 
 // These are false, so that `return BAD_INPUT(error, ...)` both reports and fails.
 #define BAD_INPUT(error, ...) (error_set(error, STATUS_BAD_INPUT, __VA_ARGS__), false)

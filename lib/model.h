@@ -65,9 +65,10 @@ double model_flops_per_token(const Model *model);
 // Runs the batch as far as ln_f.out.
 void model_forward(Model *model, const Batch *batch);
 // Runs the batch forward and backward: adds its summed loss to the backend's running loss, and loss_scale
-// times that sum's gradient to the parameters' gradients.
+// times that sum's gradient to the parameters' gradients. If the batch ends a step, those are then summed
+// over the ranks.
 void model_accumulate(Model *model, const Batch *batch, float loss_scale);
-// The mean loss over the loader's first `windows` windows.
+// The mean loss over the loader's first `windows` windows, which the ranks divide among them.
 bool model_evaluate(Model *model, double *loss, const Loader *loader, int64_t windows, Batch *batch,
                     Error *error);
 

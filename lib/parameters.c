@@ -83,6 +83,11 @@ void parameters_plan(Parameters *parameters, Memory *memory, bool training) {
     }
 }
 
+Tensor parameters_gradients(const Parameters *parameters, const Parameter *first, const Parameter *end) {
+    int64_t count = (end ? end->offset : parameters->elements) - first->offset;
+    return tensor_view(parameters->gradients, first->offset, 1, count);
+}
+
 bool parameters_initialise(Parameters *parameters, Backend *on, uint64_t seed, Error *error) {
     float *values = malloc(parameters_largest(parameters) * sizeof(float));
     if (!values) return OUT_OF_MEMORY(error);

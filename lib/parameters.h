@@ -32,6 +32,9 @@ int64_t parameters_largest(const Parameters *parameters);
 // Lays out the values and, for training, the gradients and moments, all zero.
 void parameters_plan(Parameters *parameters, Memory *memory, bool training);
 
+// The gradients from `first` up to but not including `end`, as one tensor. An `end` of NULL is past the last.
+Tensor parameters_gradients(const Parameters *parameters, const Parameter *first, const Parameter *end);
+
 // Each tensor's starting values depend only on the seed, its name and its shape.
 bool parameters_initialise(Parameters *parameters, Backend *on, uint64_t seed, Error *error);
 

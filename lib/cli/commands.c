@@ -2,13 +2,17 @@
 
 #include <math.h>
 
+#include "lib/ranks.h"
+
 bool command_help(const Options *options) {
-    options_print_help(options->command);
+    if (is_first_rank()) options_print_help(options->command);
     return true;
 }
 
 bool command_version(void) {
-    printf("%s, commit %s\n", program_name, build_commit);
+    if (is_first_rank())
+        printf("%s, commit %s, for %s, %s MPI\n", program_name, build_commit, program_backend_name(),
+               built_with_mpi ? "with" : "without");
     return true;
 }
 
@@ -19,6 +23,7 @@ void write_model_costs(JsonWriter *json, const Job *job) {
 }
 
 bool command_dry_run(const Job *job) {
+    if (!is_first_rank()) return true;
     JsonWriter json = {.file = stdout};
     json_begin_object(&json, NULL);
     write_model_costs(&json, job);
@@ -43,6 +48,7 @@ bool command_eval(Job *job, Error *error) {
     if (!model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error) ||
         !score_hellaswag(job, &score, error) || !check_finite_loss(job, loss + score.loss, error))
         return false;
+    if (!is_first_rank()) return true;
     JsonWriter json = {.file = stdout};
     json_begin_object(&json, NULL);
     if (job->val_windows) {

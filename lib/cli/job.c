@@ -4,9 +4,12 @@
 #include <inttypes.h>
 
 #include "lib/batch.h"
+#include "lib/cli/replicas.h"
+#include "lib/cli/run.h"
 #include "lib/format.h"
 #include "lib/io/checkpoint.h"
 #include "lib/numbers.h"
+#include "lib/ranks.h"
 
 // ---- The data and the context -----------------------------------------------------------------------------
 
@@ -101,6 +104,31 @@ static bool split_data(Job *job, Error *error) {
     return true;
 }
 
+// The largest batch, up to the one asked for, that divides the step evenly among the ranks; or 0.
+static int batch_that_divides(const Options *options) {
+    int batch = options->batch;
+    while (batch > 0 && options->tokens_per_step % ((int64_t)batch * options->context * ranks()->count))
+        batch--;
+    return options->tokens_per_step > 0 ? batch : 0;
+}
+
+static bool settle_tokens_per_step(Options *options, Error *error) {
+    int64_t round_tokens = (int64_t)options->batch * options->context * ranks()->count;
+    if (!run_recall_tokens_per_step(options, error)) return false;
+    if (options->tokens_per_step == AUTOMATIC) options->tokens_per_step = round_tokens;
+    int batch = batch_that_divides(options);
+    if (batch == options->batch) return true;
+    char processes[48] = "", advice[48] = "";
+    if (ranks()->count > 1) snprintf(processes, sizeof processes, " times %d processes", ranks()->count);
+    if (ranks()->count > 1) snprintf(advice, sizeof advice, ", or another number of processes");
+    if (batch > 0) snprintf(advice, sizeof advice, ", or keep it with --batch %d", batch);
+    return BAD_INPUT(error,
+                     "--tokens-per-step is %" PRId64
+                     ", which is no multiple of --batch %d times --context %d%s. Use %" PRId64 "%s.",
+                     options->tokens_per_step, options->batch, options->context, processes,
+                     round_up(max64(1, options->tokens_per_step), round_tokens), advice);
+}
+
 static bool settle_steps(Job *job, Error *error) {
     Options *options = &job->options;
     int64_t batch_tokens = (int64_t)options->batch * options->context;
@@ -110,14 +138,7 @@ static bool settle_steps(Job *job, Error *error) {
                          "--batch times --context is %s tokens, and the most is 2^31 - 1. Lower --batch, and "
                          "use --tokens-per-step.",
                          with_commas(batch_tokens).text);
-    if (options->tokens_per_step == AUTOMATIC) options->tokens_per_step = batch_tokens;
-    if (options->tokens_per_step == 0 || options->tokens_per_step % batch_tokens != 0)
-        return BAD_INPUT(error,
-                         "--tokens-per-step is %" PRId64
-                         ", which is no multiple of --batch %d times --context %d. Use %" PRId64
-                         ", or another --batch.",
-                         options->tokens_per_step, options->batch, options->context,
-                         round_up(max64(1, options->tokens_per_step), batch_tokens));
+    if (!settle_tokens_per_step(options, error)) return false;
     if (options->steps == AUTOMATIC)
         options->steps = max64(1, loader_windows(&job->train) * options->context / options->tokens_per_step);
     if (options->sample_every == AUTOMATIC) options->sample_every = options->steps;
@@ -138,6 +159,15 @@ static bool check_combinations(const Options *options, Error *error) {
         return BAD_INPUT(error, "--zero-attention-proj is a way to start a new model, but --init loads a "
                                 "stored one. Give one of them.");
     return true;
+}
+
+bool job_check_ranks(const Job *job, Error *error) {
+    Command command = job->options.command;
+    return ranks()->count == 1 || command == COMMAND_TRAIN || command == COMMAND_EVAL ||
+           BAD_INPUT(
+               error,
+               "%d processes were started, but only training and eval can divide their work. Start one.",
+               ranks()->count);
 }
 
 bool job_plan(Job *job, Error *error) {
@@ -176,7 +206,7 @@ static int largest_batch_within(Model *model, double bytes) {
 
 static bool check_memory(Job *job, Error *error) {
     double available = (double)job->on->free_bytes(job->on);
-    if (job->memory_bytes <= available) return true;
+    if (job->memory_bytes <= available) return ranks_meet(error);  // all measure before any allocates
     char advice[160] = "Even --batch 1 does not fit: use a smaller model or --context, or --recompute 2.";
     int rows = largest_batch_within(&job->model, available);
     if (rows > 0)
@@ -209,9 +239,10 @@ bool job_start(Job *job, Error *error) {
     int vocab = job->options.model.vocab;
     return corpus_fingerprint(&job->train_corpus, &job->train_fingerprint, vocab, error) &&
            corpus_fingerprint(&job->val_corpus, &job->val_fingerprint, vocab, error) &&
-           job->on->open(job->on, error) && check_memory(job, error) && allocate_model(job, error) &&
+           replicas_check_alike(job, error) && job->on->open(job->on, error) && check_memory(job, error) &&
+           allocate_model(job, error) &&
            batch_create(&job->batch, job->model.use.rows, job->model.use.length, error) &&
-           give_weights(job, error);
+           (!is_first_rank() || give_weights(job, error)) && replicas_copy_first(&job->model, WEIGHTS, error);
 }
 
 void job_free(Job *job) {

@@ -19,6 +19,9 @@ struct Job {
     Batch batch;
 };
 
+// Refuses several ranks for a command that cannot divide its work.
+bool job_check_ranks(const Job *job, Error *error);
+
 // Opens the data, settles every option that depends on it, and plans the model. It touches no device.
 bool job_plan(Job *job, Error *error);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lib/numbers.h"
+#include "lib/ranks.h"
 
 #define HELLASWAG_PATH "dev/data/hellaswag/hellaswag_val.bin"
 
@@ -17,7 +18,9 @@ bool llmc_refuse_flags(int argc, char **argv, Error *error) {
         {{"-w"}, "master weights", "Leave it out: they are always kept in fp32"},
         {{"-ge"}, "fusing the GELU", "Leave it out: that is decided for you"},
         {{"-lg"}, "GPU statistics", "Leave it out, and watch nvidia-smi"},
-        {{"-pn", "-pr", "-pg", "-pi", "-ps", "-pf", "-pm", "-pp"}, "joining processes", "Leave it out"},
+        {{"-pn", "-pr", "-pg", "-pi", "-ps", "-pf", "-pm", "-pp"},
+         "joining processes",
+         "Leave it out, and start them with mpirun or srun: MPI then joins them"},
     };
     for (int word = 1; word < argc; word++)
         for (int i = 0; i < COUNT_OF(unused); i++)
@@ -35,7 +38,7 @@ bool llmc_is_descriptor(const char *value) {
 }
 
 void llmc_settle_flags(Options *options) {
-    if (options->zero_stage)
+    if (options->zero_stage && is_first_rank())
         fputs("note: -z 1 changes nothing: the optimiser is not sharded, and each process holds all of it\n",
               stderr);
     if (!options->hellaswag || (strcmp(options->hellaswag, "0") != 0 && strcmp(options->hellaswag, "1") != 0))

@@ -45,9 +45,10 @@ static const Field start_fields[] = {
 
 static const Field step_fields[] = {
     {"steps", "updates; -1 is one epoch", FIELD_INT64, AT(steps), -1, 1e9, .short_flag = "x"},
-    {"batch", "rows that go through the model at once", FIELD_INT, AT(batch), 1, 1 << 20, FOR_SCORING, "b"},
-    {"tokens-per-step", "a multiple of batch x context; by default one", FIELD_INT64, AT(tokens_per_step), -1,
-     4e9, FIXED | DERIVED, "d"},
+    {"batch", "rows that go through the model at once, in each process", FIELD_INT, AT(batch), 1, 1 << 20,
+     FOR_SCORING, "b"},
+    {"tokens-per-step", "a multiple of batch x context x processes; by default one", FIELD_INT64,
+     AT(tokens_per_step), -1, 4e9, FIXED | DERIVED, "d"},
     {"seed", "of the starting weights, the order of data and samples", FIELD_INT64, AT(seed), 0, MOST,
      .flags = FOR_SAMPLE | FIXED},
     {"overfit", "train on the first windows at every step", FIELD_SWITCH, AT(overfit), .flags = FIXED,

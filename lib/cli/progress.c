@@ -6,6 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "lib/ranks.h"
+
 double seconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -64,15 +66,20 @@ void print_banner(const Job *job, const char *folder) {
            as_bytes(job->memory_bytes).text, as_bytes(parameter_bytes).text,
            as_bytes(job->memory_bytes - parameter_bytes - workspace_bytes).text,
            as_bytes(workspace_bytes).text);
+    if (ranks()->count > 1)
+        printf("ranks    %d, each with such a device and memory; they sum %s of gradients a step\n",
+               ranks()->count, as_bytes((double)job->model.parameters.elements * sizeof(float)).text);
     printf("folder   %s\n\n", folder);
     fflush(stdout);
 }
 
 // ---- The progress line ------------------------------------------------------------------------------------
 
+// mpirun gives each rank a terminal, even when its own output goes to a file.
 Progress progress_start(int64_t first_step) {
     const char *terminal = getenv("TERM");
-    return (Progress){.on_terminal = isatty(STDOUT_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0),
+    bool dumb = terminal && strcmp(terminal, "dumb") == 0;
+    return (Progress){.on_terminal = isatty(STDOUT_FILENO) && !dumb && ranks()->count == 1,
                       .first_step = first_step,
                       .began = seconds_now()};
 }
@@ -99,9 +106,9 @@ void progress_step(Progress *progress, const Job *job, int64_t step, const StepR
     printf("%sstep %" PRId64 "/%" PRId64 "  loss %.4f  lr %.1e  %s tokens/s",
            progress->on_terminal ? "\r" : "", step, steps, result->loss, result->learning_rate,
            with_commas((int64_t)tokens_a_second).text);
-    if (job->on->peak_flops > 0)
-        printf("  MFU %.1f%%",
-               100 * tokens_a_second * model_flops_per_token(&job->model) / job->on->peak_flops);
+    double peak_flops = ranks()->count * job->on->peak_flops;
+    if (peak_flops > 0)
+        printf("  MFU %.1f%%", 100 * tokens_a_second * model_flops_per_token(&job->model) / peak_flops);
     printf("  %s left%s", as_duration(left).text, progress->on_terminal ? "\033[K" : "\n");
     fflush(stdout);
     progress->line_open = progress->on_terminal;

@@ -8,8 +8,10 @@
 #include <unistd.h>
 
 #include "lib/cli/commands.h"
+#include "lib/cli/replicas.h"
 #include "lib/io/checkpoint.h"
 #include "lib/io/checksum.h"
+#include "lib/ranks.h"
 
 static Path within(const Run *run, const char *name) { return path_join(run->folder.path.text, name); }
 
@@ -36,6 +38,7 @@ static bool write_status(const Run *run, const char *status, Error *error) {
     if (!begin_record(&output, &json, run, within(run, "run.json").text, error)) return false;
     json_write_string(&json, "commit", build_commit);
     json_write_string(&json, "device", job->on->device);
+    json_write_int(&json, "ranks", ranks()->count);
     write_model_costs(&json, job);
     json_write_string(&json, "status", status);
     json_end_object(&json);
@@ -56,6 +59,7 @@ static bool write_state(const Run *run, const char *folder, Error *error) {
 }
 
 bool run_save(Run *run, Error *error) {
+    if (!is_first_rank()) return true;
     const Model *model = &run->job->model;
     Path staging;
     bool ok = run_folder_stage(&run->folder, &staging, error) &&
@@ -156,6 +160,28 @@ static bool resume(Run *run, int64_t *metrics_bytes, Error *error) {
            run_folder_move_on_to(&run->folder, run->saved_step, run->job->options.keep, error);
 }
 
+static int64_t stored_tokens_per_step(const Options *options) {
+    Json record;
+    Error unused;  // resuming says what is wrong with the folder
+    if (!path_exists(path_join(options->out, "latest").text) ||
+        !json_read_file(&record, path_join(options->out, "run.json").text, &unused))
+        return AUTOMATIC;
+    const Json *settings = json_member(&record, "settings");
+    int64_t context = 0, tokens = 0;
+    bool known = json_count(json_member(settings, "context"), &context) && context == options->context &&
+                 json_count(json_member(settings, "tokens_per_step"), &tokens);
+    json_free(&record);
+    return known ? tokens : AUTOMATIC;
+}
+
+bool run_recall_tokens_per_step(Options *options, Error *error) {
+    int64_t tokens = options->tokens_per_step;
+    if (is_first_rank() && options->resume && tokens == AUTOMATIC) tokens = stored_tokens_per_step(options);
+    if (!ranks_copy_first(&tokens, sizeof tokens, error)) return false;
+    if (options->tokens_per_step == AUTOMATIC) options->tokens_per_step = tokens;
+    return true;
+}
+
 // ---- Signals ----------------------------------------------------------------------------------------------
 
 static volatile sig_atomic_t stop_signal;
@@ -177,6 +203,7 @@ static void catch_signals(void) {
     struct sigaction stop = {.sa_handler = note_signal, .sa_flags = SA_RESTART}, hangup;
     sigaction(SIGINT, &stop, NULL);
     sigaction(SIGTERM, &stop, NULL);
+    sigaction(SIGUSR1, &stop, NULL);  // mpirun passes this one on, and does not follow it with SIGKILL
     // Under nohup the terminal's going is no reason to stop.
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &stop, NULL);
     signal(SIGXFSZ, SIG_IGN);  // a file size limit is then an error of the write, like a full disk
@@ -184,9 +211,12 @@ static void catch_signals(void) {
 
 bool run_should_stop(void) { return stop_signal != 0; }
 
-bool run_stop(Run *run, Error *error) {
+bool run_heed_signals(Run *run, Error *error) {
+    int number = stop_signal;
+    if (!ranks_largest(&number, error)) return false;
+    if (number == 0) return true;
     if (run->saved_step != run->step && !run_save(run, error)) return false;
-    error_set(error, STATUS_SIGNAL + stop_signal,
+    error_set(error, STATUS_SIGNAL + number,
               "stopped and saved at step %" PRId64 ". To go on, repeat the command with --out %s --resume.",
               run->step, run->folder.path.text);
     return false;
@@ -206,9 +236,9 @@ static bool open_metrics(Run *run, int64_t bytes, Error *error) {
     return ok || write_failed(path.text, error);
 }
 
-bool run_open(Run *run, Job *job, Error *error) {
+static bool take_folder(Run *run, Error *error) {
+    Job *job = run->job;
     Options *options = &job->options;
-    *run = (Run){.job = job, .saved_step = -1, .val_loss = NAN};
     if (!run_folder_open(&run->folder, options->out, error)) return false;
     options->out = run->folder.path.text;
     if (run_folder_holds_run(&run->folder) && !options->resume && !options->overwrite)
@@ -233,6 +263,21 @@ bool run_open(Run *run, Job *job, Error *error) {
     if (run->resumed) printf("resuming from step %" PRId64 "\n", run->step);
     if (options->resume && !run->resumed)
         printf("there is no checkpoint to resume from, so the run starts afresh\n");
+    return true;
+}
+
+static bool start_where_first_does(Run *run, Error *error) {
+    Model *model = &run->job->model;
+    if (!ranks_copy_first(&run->resumed, sizeof run->resumed, error)) return false;
+    return !run->resumed ||
+           (ranks_copy_first(&run->step, sizeof run->step, error) &&
+            replicas_copy_first(model, WEIGHTS, error) && replicas_copy_first(model, MOMENTS, error));
+}
+
+bool run_open(Run *run, Job *job, Error *error) {
+    *run = (Run){.job = job, .saved_step = -1, .val_loss = NAN};
+    if (!is_first_rank()) catch_signals();
+    if ((is_first_rank() && !take_folder(run, error)) || !start_where_first_does(run, error)) return false;
     run->progress = progress_start(run->step);
     return true;
 }
@@ -255,6 +300,7 @@ static void say_what_is_safe(const Run *run, Error *error) {
 }
 
 bool run_close(Run *run, bool ok, Error *error) {
+    if (!is_first_rank()) return ok;
     progress_clear(&run->progress);
     if (run->metrics) {
         Error later;  // the first error is the one to report
@@ -287,6 +333,7 @@ static bool end_line(const Run *run, JsonWriter *json, Error *error) {
 
 bool run_record_step(Run *run, const StepResult *result, Error *error) {
     run->step++;
+    if (!is_first_rank()) return true;
     run->seconds += result->seconds;
     progress_step(&run->progress, run->job, run->step, result);
     JsonWriter json = begin_line(run);
@@ -315,6 +362,7 @@ bool run_record_validation(Run *run, double loss, const Score *score, Error *err
                   run->step, loss + score->loss);
         return false;
     }
+    if (!is_first_rank()) return true;
     if (run->job->val_windows) run->val_loss = loss;
     print_validation(run, score);
     JsonWriter json = begin_line(run);

@@ -1,4 +1,5 @@
-// The record of a training run: its metrics, checkpoints and status, on disk and on the screen.
+// The record of a training run: its metrics, checkpoints and status, on disk and on the screen. Every rank
+// calls these functions, but only the first touches the folder or prints.
 #pragma once
 
 #include "lib/cli/progress.h"
@@ -17,6 +18,10 @@ typedef struct {
     bool resumed;
 } Run;
 
+// The default of --tokens-per-step depends on --batch and the number of ranks, which may change on resuming.
+// So a run that resumes without that option gets the value that it began with.
+bool run_recall_tokens_per_step(Options *options, Error *error);
+
 // Takes the folder and, with --resume, loads its newest sound checkpoint into the job's model. Always close
 // the run.
 bool run_open(Run *run, Job *job, Error *error);
@@ -28,6 +33,7 @@ bool run_record_step(Run *run, const StepResult *result, Error *error);
 bool run_record_validation(Run *run, double loss, const Score *score, Error *error);
 bool run_save(Run *run, Error *error);
 
-// Whether SIGINT, SIGTERM or SIGHUP has come. run_stop then saves, and fails with the signal's exit status.
+// Whether SIGINT, SIGTERM, SIGHUP or SIGUSR1 has come to this rank.
 bool run_should_stop(void);
-bool run_stop(Run *run, Error *error);
+// If one has come to any rank, saves and fails with the signal's exit status.
+bool run_heed_signals(Run *run, Error *error);

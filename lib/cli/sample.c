@@ -9,6 +9,7 @@
 #include "lib/io/utf8.h"
 #include "lib/numbers.h"
 #include "lib/random.h"
+#include "lib/ranks.h"
 
 // ---- Choosing a token -------------------------------------------------------------------------------------
 
@@ -149,7 +150,8 @@ bool command_sample(Job *job, Error *error) {
 
 bool show_sample(Job *job, Run *run, Error *error) {
     Sampling sampling = {.prompt = "", .tokens = job->options.sample_tokens, .temperature = 0.8, .top_p = 1};
-    if (job->model.config.tokenizer == TOKENIZER_NONE || sampling.tokens == 0) return true;
+    if (!is_first_rank() || job->model.config.tokenizer == TOKENIZER_NONE || sampling.tokens == 0)
+        return true;
     progress_clear(&run->progress);
     printf("\nsample at step %" PRId64 ":\n", run->step);
     return generate(job, &sampling, random_bits(random_stream(job->options.seed, "sample"), run->step),

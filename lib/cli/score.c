@@ -2,6 +2,7 @@
 
 #include "lib/batch.h"
 #include "lib/numbers.h"
+#include "lib/ranks.h"
 
 // Candidate 4e + i is example e's context and then its ending i. Each takes a row, whatever the batch size.
 typedef struct {
@@ -72,22 +73,31 @@ static void mark(Score *score, const Example *example, const double losses[ENDIN
     score->examples++;
 }
 
+static bool sum_over_ranks(Score *score, Error *error) {
+    double sums[] = {(double)score->examples, (double)score->right, score->loss};
+    if (!ranks_sum(sums, COUNT_OF(sums), error)) return false;
+    *score = (Score){(int64_t)sums[0], (int64_t)sums[1], sums[2]};
+    return true;
+}
+
 bool score_hellaswag(Job *job, Score *score, Error *error) {
     *score = (Score){0};
     double losses[ENDINGS] = {0};
-    int64_t candidates = ENDINGS * hellaswag_count(&job->hellaswag), rows = job->model.use.rows;
-    for (int64_t index = 0; index < candidates; index++) {
-        if (index % rows == 0) {
-            fill_batch(job, index, (int)min64(rows, candidates - index));
+    Portion examples = own_portion(hellaswag_count(&job->hellaswag));
+    int64_t begin = ENDINGS * examples.first, end = ENDINGS * examples.end, rows = job->model.use.rows;
+    for (int64_t index = begin; index < end; index++) {
+        int64_t row = (index - begin) % rows;
+        if (row == 0) {
+            fill_batch(job, index, (int)min64(rows, end - index));
             model_forward(&job->model, &job->batch);
         }
         Candidate candidate = candidate_at(job, index);
-        int64_t first = index % rows * job->batch.length + candidate.inputs - candidate.scored;
+        int64_t first = row * job->batch.length + candidate.inputs - candidate.scored;
         if (!mean_loss_of(job, &losses[index % ENDINGS], first, candidate.scored, error)) return false;
         if (index % ENDINGS == ENDINGS - 1)
             mark(score, (const Example *)job->hellaswag.examples.data + index / ENDINGS, losses);
     }
-    return true;
+    return sum_over_ranks(score, error);
 }
 
 void score_write_json(const Score *score, JsonWriter *json) {

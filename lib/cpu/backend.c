@@ -4,6 +4,7 @@
 
 #include "lib/cpu/cpu.h"
 #include "lib/cpu/simd.h"
+#include "lib/ranks.h"
 
 static bool cpu_open(Backend *on, Error *error) {
     (void)error;
@@ -23,6 +24,8 @@ static int64_t cpu_workspace_bytes(const Backend *on, const Workload *workload) 
     int64_t most = max64(attention_workspace_floats(on, workload), classifier_workspace_floats(on, workload));
     return max64(most, norm_workspace_floats(workload)) * (int64_t)sizeof(float);
 }
+
+static int64_t own_free_bytes(Backend *on) { return cpu_free_bytes(on) / ranks()->on_node; }
 
 static const char *cpu_attention_path(const Backend *on, const Attention *attention) {
     (void)on, (void)attention;
@@ -48,6 +51,11 @@ static void cpu_zero(Backend *on, Tensor tensor) {
 
 static void cpu_load_batch(Backend *on, const Batch *batch) { on->batch = *batch; }
 
+static void cpu_sum_over_ranks(Backend *on, Tensor gradients) {
+    (void)on;
+    ranks_sum_floats(gradients.data, gradients.rows * gradients.cols);
+}
+
 static bool cpu_collect(Backend *on, Totals *totals, Tensor gradients, Error *error) {
     (void)error;
     CpuBackend *cpu = (CpuBackend *)on;
@@ -61,7 +69,7 @@ static const Backend operations = {
     .open = cpu_open,
     .destroy = cpu_destroy,
     .workspace_bytes = cpu_workspace_bytes,
-    .free_bytes = cpu_free_bytes,
+    .free_bytes = own_free_bytes,
     .allocate = cpu_allocate,
     .attention_path = cpu_attention_path,
     .write = cpu_write,
@@ -89,9 +97,15 @@ static const Backend operations = {
     .gated_backward = cpu_gated_backward,
     .classify = cpu_classify,
     .logits = cpu_logits,
+    .sum_over_ranks = cpu_sum_over_ranks,
     .collect = cpu_collect,
     .adamw = cpu_adamw,
 };
+
+// Ranks divide the cores that they have in common, unless the user has said how many threads each gets.
+static int own_cores(void) {
+    return (int)max64(1, usable_cores() / (getenv("OMP_NUM_THREADS") ? 1 : ranks()->on_same_cores));
+}
 
 Backend *cpu_backend_create(const BackendOptions *options, Error *error) {
     if (options->precision == PRECISION_BF16) {
@@ -101,8 +115,7 @@ Backend *cpu_backend_create(const BackendOptions *options, Error *error) {
     }
     CpuBackend *cpu = malloc(sizeof *cpu);
     if (!cpu) return (void)OUT_OF_MEMORY(error), NULL;
-    *cpu =
-        (CpuBackend){.backend = operations, .threads = options->threads ? options->threads : usable_cores()};
+    *cpu = (CpuBackend){.backend = operations, .threads = options->threads ? options->threads : own_cores()};
 #ifndef _OPENMP
     cpu->threads = 1;
 #endif

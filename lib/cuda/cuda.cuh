@@ -1,8 +1,8 @@
 // What the CUDA backend's files share. lib/backend.h says what each operation does.
 //
-// All work goes on one stream, in order, and the host waits for it only to read a result. No result depends
-// on the order in which blocks run: blocks write separate outputs, or partial sums that are then added in
-// order.
+// All work but NCCL's goes on one stream, in order, and the host waits for it only to read a result. No
+// result depends on the order in which blocks run: blocks write separate outputs, or partial sums that are
+// then added in order.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -14,6 +14,7 @@ extern "C" {
 #include "lib/backend.h"
 #include "lib/dropout.h"
 #include "lib/numbers.h"
+#include "lib/ranks.h"
 }
 
 // Pinned host memory through which data reaches the device, so that the host need not wait for a copy.
@@ -26,13 +27,17 @@ struct Staging {
 };
 
 struct GemmPlans;
+struct Peers;
 
 struct CudaBackend : Backend {
+    int ordinal;  // of the GPU, among those that this process sees
     cudaDeviceProp properties;
     cudaStream_t stream;
     Staging staging;
     GemmPlans *gemm_plans;
-    Totals *totals;  // on the device
+    Peers *peers;           // NULL if there is one rank
+    Totals *totals;         // on the device
+    Totals *pinned_totals;  // a copy to any other host memory would block until the device is done
     std::vector<void *> allocations;
     Error fault;  // the first, which `collect` reports; its status is 0 until then
 };
@@ -63,6 +68,8 @@ void cuda_destroy(Backend *on);
 // Keeps the first fault. Returns whether this call went well.
 bool note_status(Backend *on, cudaError_t status, const char *call);
 #define TRY_CUDA(on, call) note_status(on, call, #call)
+// Fails with the first fault, if there has been one.
+bool report_fault(const Backend *on, Error *error);
 
 struct Grid {
     dim3 blocks, threads;
@@ -133,6 +140,17 @@ void add_partial_sums(Backend *on, Gradients gradients, const float *partial, in
 // *total += the sum of the values, or of their squares.
 void add_total(Backend *on, double *total, const float *values, int64_t count, bool squared, Scratch scratch);
 bool cuda_collect(Backend *on, Totals *totals, Tensor gradients, Error *error);
+
+// ---- nccl.cu, or no_nccl.cu -------------------------------------------------------------------------------
+
+extern const bool built_with_nccl;
+bool peers_open(Backend *on, Error *error);
+void peers_close(Backend *on);
+void cuda_sum_over_ranks(Backend *on, Tensor gradients);
+// Makes the backend's stream, not the host, wait for the sums begun so far.
+void await_sums(Backend *on);
+// Makes the host wait for the backend's stream. Returns whether its work went well.
+bool finish_work(Backend *on);
 
 // ---- The operations ---------------------------------------------------------------------------------------
 

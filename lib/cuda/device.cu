@@ -6,10 +6,17 @@
 #include "lib/cuda/gemm.cuh"
 
 bool note_status(Backend *on, cudaError_t status, const char *call) {
-    if (status != cudaSuccess && !gpu(on)->fault.status)
+    if (status != cudaSuccess && !gpu(on)->fault.status) {
         error_set(&gpu(on)->fault, STATUS_FAILED, "the GPU reported '%s' at %s. nvidia-smi shows its state.",
                   cudaGetErrorString(status), call);
+        ranks_may_be_stuck();
+    }
     return status == cudaSuccess;
+}
+
+bool report_fault(const Backend *on, Error *error) {
+    if (gpu(on)->fault.status) *error = gpu(on)->fault;
+    return !gpu(on)->fault.status;
 }
 
 static bool explain_absence(cudaError_t status, Error *error) {
@@ -33,20 +40,23 @@ static bool explain_absence(cudaError_t status, Error *error) {
         cudaGetErrorString(status));
 }
 
+// Each rank on a machine takes the next GPU. Where Slurm shows each only its own, that is the one.
 bool find_device(Backend *on, Error *error) {
     int count = 0;
     cudaError_t status = cudaGetDeviceCount(&count);
-    if (status == cudaSuccess) status = cudaGetDeviceProperties(&gpu(on)->properties, 0);
+    gpu(on)->ordinal = count > 0 ? ranks()->own_on_node % count : 0;
+    if (status == cudaSuccess) status = cudaGetDeviceProperties(&gpu(on)->properties, gpu(on)->ordinal);
     return status == cudaSuccess || explain_absence(status, error);
 }
 
 __global__ void probe_kernel() {}
 
 // Asking about a kernel loads it, which shows whether the program holds code that this GPU can run.
-static bool check_code_runs(Backend *on, Error *error) {
+static bool take_device(Backend *on, Error *error) {
     const cudaDeviceProp &card = gpu(on)->properties;
     cudaFuncAttributes attributes;
-    cudaError_t status = cudaFuncGetAttributes(&attributes, probe_kernel);
+    cudaError_t status = cudaSetDevice(gpu(on)->ordinal);
+    if (status == cudaSuccess) status = cudaFuncGetAttributes(&attributes, probe_kernel);
     if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion ||
         status == cudaErrorInvalidDeviceFunction)
         return FAILURE(error,
@@ -78,7 +88,7 @@ static double peak_bf16_flops(const char *name) {
 
 bool cuda_open(Backend *on, Error *error) {
     CudaBackend *cuda = gpu(on);
-    if (!find_device(on, error) || !check_code_runs(on, error)) return false;
+    if (!find_device(on, error) || !take_device(on, error)) return false;
     snprintf(on->device, sizeof on->device, "%.200s, sm_%d%d, %.0f GiB", cuda->properties.name,
              cuda->properties.major, cuda->properties.minor,
              (double)cuda->properties.totalGlobalMem / (1 << 30));
@@ -87,19 +97,22 @@ bool cuda_open(Backend *on, Error *error) {
               TRY_CUDA(on, cudaMallocHost(&cuda->staging.memory, 2 * Staging::HALF_BYTES)) &&
               TRY_CUDA(on, cudaEventCreateWithFlags(&cuda->staging.emptied[0], cudaEventDisableTiming)) &&
               TRY_CUDA(on, cudaEventCreateWithFlags(&cuda->staging.emptied[1], cudaEventDisableTiming)) &&
+              TRY_CUDA(on, cudaMallocHost(&cuda->pinned_totals, sizeof(Totals))) &&
               TRY_CUDA(on, cudaMalloc(&cuda->totals, sizeof(Totals))) &&
               TRY_CUDA(on, cudaMemsetAsync(cuda->totals, 0, sizeof(Totals), cuda->stream)) && gemm_open(on);
     if (!ok) *error = cuda->fault;
-    return ok;
+    return ok && peers_open(on, error);
 }
 
 void cuda_destroy(Backend *on) {
     CudaBackend *cuda = gpu(on);
     if (cuda->stream) {
+        peers_close(on);
         cudaStreamSynchronize(cuda->stream);
         gemm_close(on);
         for (void *allocation : cuda->allocations) cudaFree(allocation);
         cudaFree(cuda->totals);
+        cudaFreeHost(cuda->pinned_totals);
         cudaFreeHost(cuda->staging.memory);
         for (cudaEvent_t event : cuda->staging.emptied)
             if (event) cudaEventDestroy(event);

@@ -47,7 +47,7 @@ void upload(Backend *on, void *to, const void *from, int64_t bytes) {
 // After a fault the result is NaN, so that stale numbers cannot pass for weights.
 void download(Backend *on, void *to, const void *from, int64_t bytes) {
     if (TRY_CUDA(on, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, gpu(on)->stream)) &&
-        TRY_CUDA(on, cudaStreamSynchronize(gpu(on)->stream)))
+        finish_work(on))
         gpu(on)->staging.used = 0;
     if (gpu(on)->fault.status) memset(to, 0xff, bytes);
 }

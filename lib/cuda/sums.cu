@@ -80,11 +80,12 @@ void add_total(Backend *on, double *total, const float *values, int64_t count, b
 
 bool cuda_collect(Backend *on, Totals *totals, Tensor gradients, Error *error) {
     CudaBackend *cuda = gpu(on);
+    await_sums(on);
     if (gradients.data)
         add_total(on, &cuda->totals->squared_norm, floats(gradients), gradients.rows * gradients.cols, true,
                   Scratch(on));
-    download(on, totals, cuda->totals, sizeof(Totals));
+    download(on, cuda->pinned_totals, cuda->totals, sizeof(Totals));
+    *totals = *cuda->pinned_totals;
     TRY_CUDA(on, cudaMemsetAsync(cuda->totals, 0, sizeof(Totals), cuda->stream));
-    if (cuda->fault.status) *error = cuda->fault;
-    return !cuda->fault.status;
+    return report_fault(on, error);
 }

@@ -1,0 +1,102 @@
+#include "lib/cli/replicas.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/cli/commands.h"
+#include "lib/io/checksum.h"
+#include "lib/ranks.h"
+
+// ---- The same job -----------------------------------------------------------------------------------------
+
+// All that the ranks must have in common, as JSON with one value a line.
+static void write_description(FILE *file, const Job *job) {
+    Options options = job->options;
+    options.train = options.val = options.tokenizer = options.hellaswag = options.init = options.out = NULL;
+    options.machine.threads = 0;
+    JsonWriter json = {.file = file, .indented = true};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "program", program_name);
+    json_write_string(&json, "commit", build_commit);
+    json_write_int(&json, "command", options.command);
+    json_write_string(&json, "data_fingerprint", as_fingerprint(job->train_fingerprint).text);
+    json_write_string(&json, "val_fingerprint", as_fingerprint(job->val_fingerprint).text);
+    json_write_int(&json, "hellaswag_crc32",
+                   crc32_add(0, job->hellaswag_file.data, job->hellaswag_file.size));
+    options_write_json(&options, &json);
+    json_end_object(&json);
+}
+
+static bool describe(char **text, size_t *size, const Job *job, Error *error) {
+    FILE *file = open_memstream(text, size);
+    if (!file) return OUT_OF_MEMORY(error);
+    write_description(file, job);
+    return fclose(file) == 0 || OUT_OF_MEMORY(error);
+}
+
+// The caller frees `first`.
+static bool fetch_first(char **first, const char *own, size_t size, Error *error) {
+    if (!ranks_copy_first(&size, sizeof size, error)) return false;
+    *first = calloc(size + 1, 1);
+    if (!*first) return OUT_OF_MEMORY(error);
+    if (is_first_rank()) memcpy(*first, own, size);
+    return ranks_copy_first(*first, (int64_t)size, error);
+}
+
+static int line_length(const char *line) {
+    int length = (int)strcspn(line, "\n");
+    return length - (length > 0 && line[length - 1] == ',');
+}
+
+static bool compare(const char *own, const char *first, Error *error) {
+    if (strcmp(own, first) == 0) return true;
+    size_t line = 0;
+    for (size_t at = 0; own[at] == first[at]; at++)
+        if (own[at] == '\n') line = at + 1;
+    own += line + strspn(own + line, " ");
+    first += line + strspn(first + line, " ");
+    return BAD_INPUT(error,
+                     "it has %.*s, but rank 0 has %.*s. Give every rank the same program, options and data.",
+                     line_length(own), own, line_length(first), first);
+}
+
+bool replicas_check_alike(const Job *job, Error *error) {
+    if (ranks()->count == 1) return true;
+    char *own = NULL, *first = NULL;
+    size_t size = 0;
+    bool ok = describe(&own, &size, job, error) && fetch_first(&first, own, size, error) &&
+              compare(own, first, error);
+    free(own);
+    free(first);
+    return ok && ranks_meet(error);
+}
+
+// ---- The same numbers -------------------------------------------------------------------------------------
+
+static bool copy_tensor(Backend *on, Tensor tensor, float *values, Error *error) {
+    if (is_first_rank()) on->read(on, values, tensor);
+    if (!ranks_copy_first(values, tensor.rows * tensor.cols * (int64_t)sizeof(float), error)) return false;
+    if (!is_first_rank()) on->write(on, tensor, values);
+    return true;
+}
+
+static bool copy_parameter(Backend *on, Parameter *parameter, CheckpointPart part, float *values,
+                           Error *error) {
+    if (part == MOMENTS)
+        return copy_tensor(on, parameter->first_moment, values, error) &&
+               copy_tensor(on, parameter->second_moment, values, error);
+    if (!copy_tensor(on, parameter->value, values, error)) return false;
+    if (parameter->working.data != parameter->value.data) on->write(on, parameter->working, values);
+    return true;
+}
+
+bool replicas_copy_first(Model *model, CheckpointPart part, Error *error) {
+    if (ranks()->count == 1) return true;
+    Parameters *parameters = &model->parameters;
+    float *values = malloc(parameters_largest(parameters) * sizeof(float));
+    bool ok = values || OUT_OF_MEMORY(error);
+    for (int i = 0; ok && i < parameters->count; i++)
+        ok = copy_parameter(model->on, &parameters->table[i], part, values, error);
+    free(values);
+    return ok;
+}
