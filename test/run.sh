@@ -38,12 +38,13 @@ cpu_suites() {
         name=$(basename "$source" .c)
         suite "$name" "build/test_$name"
     done
-    for name in cli variants inspect data models survival downloads mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
+    for name in cli variants inspect data models survival ranks downloads mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
     $full || return 0
     suite more-properties build/test_properties 21
     for name in other_cpus twin transformers recipe; do suite "$name" "test/suites/$name.sh"; done
     suite fuzz test/suites/fuzz.sh 30
     suite more-sanitizers test/suites/sanitizers.sh --full
+    suite ranks-matrix test/suites/ranks_matrix.sh
     suite more-survival env STEPS=400 KILLS=200 test/suites/survival.sh ./train_gpt2
 }
 
@@ -52,8 +53,11 @@ cuda_suites() {
     suite cuda test/suites/cuda.sh
     if [ -d "$golden" ]; then suite cuda-golden test/suites/cuda.sh --golden "$golden"; fi
     suite cuda-cli test/suites/cuda_cli.sh
+    suite nccl-rules test/suites/nccl_rules.sh
+    suite cuda-ranks test/suites/cuda_ranks.sh
     $full || return 0
     suite cuda-survival test/suites/cuda_survival.sh
+    suite cuda-ranks-matrix test/suites/cuda_ranks_matrix.sh
     suite calibration test/ptx/calibrate.sh
     suite more-cuda test/suites/cuda.sh --full
     suite cuda-matrix test/suites/cuda_matrix.sh

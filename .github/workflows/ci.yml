@@ -16,7 +16,7 @@ jobs:
     steps:
       - run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates curl git
       - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2 # for the CUDA Toolkit and PyTorch
+      - uses: mamba-org/setup-micromamba@v2 # for the CUDA Toolkit, NCCL and PyTorch
         with:
           init-shell: none
       - run: bash .ci/run

@@ -1,0 +1,149 @@
+# shellcheck shell=bash disable=SC2154
+# What the suites of several ranks share. It follows common.sh. A suite sets `trainer` to the words that start one rank.
+# shellcheck source=test/suites/files.sh
+source test/suites/files.sh
+
+# The ranks outnumber the cores and the user may be root. Open MPI's own reports of a failed job are left out, and so
+# is its search for a network.
+export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_orte_execute_quiet=1
+export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none
+
+# needs_open_mpi NAME: ends the suite unless there is one.
+needs_open_mpi() { mpirun --version 2>&1 | grep -q 'Open MPI' || { lacking "$1" "there is no Open MPI" && exit; }; }
+
+# needs_built_in LIBRARY COMMAND...: ends the suite unless the program has that library.
+needs_built_in() { "${@:2}" --version | grep -q "with $1" || { lacking "ranks of ${*: -1}" "it was built without $1" && exit; }; }
+
+# A job that hangs fails its test, and does not stop the suite.
+launch() { timeout 120 mpirun "$@" </dev/null; }
+
+# A step is six rows, so that even three ranks take two batches each. Five windows of validation do not divide evenly.
+options=(--train text.bin --val-tokens 40 --vocab 64 --layers 2 --heads 4 --channels 32 --context 8 --batch 1
+    --tokens-per-step 48 --dropout 0.1 --steps 10 --lr 3e-3 --warmup 2 --schedule constant --threads 1 --precision fp32)
+
+# The shard is 1 MiB, which makes the trainer read it as it goes and not once at the start.
+enter_scratch() {
+    cd "$scratch" || exit 1
+    local i tokens=()
+    for ((i = 0; i < 512; i++)); do tokens+=($(((i * i / 7 + i) % 64))); done
+    bytes 2 "${tokens[@]}" >tokens
+    for ((i = 0; i < 10; i++)); do cat tokens tokens >doubled && mv doubled tokens; done
+    llmc_header 20240520 1 $((512 << 10)) | cat - tokens >text.bin
+}
+
+# on RANKS OPTIONS...
+on() {
+    local launcher=(launch -np "$1")
+    [ "$1" != 1 ] || launcher=()
+    "${launcher[@]}" "${trainer[@]}" "${options[@]}" "${@:2}"
+}
+
+# AdamW hides a gradient that is wrong by a factor, so the first one's norm is compared too. Later norms of diff-step
+# move by 5e-5 with rounding alone, as from another --batch.
+numbers_of() { losses "$1" && values val_loss "$1/metrics.jsonl" && values grad_norm "$1/metrics.jsonl" | head -n 1; }
+follows() { [ "$(losses "$2" | wc -l)" = 10 ] && within 1e-5 "$(numbers_of "$1")" "$(numbers_of "$2")"; }
+same_runs() {
+    cmp "$(weights "$1")" "$(weights "$2")" && cmp {"$1","$2"}/latest/optimizer.safetensors && diff <(untimed "$1") <(untimed "$2")
+}
+
+# ---- The same run on any number of ranks
+
+# ranks_agree KIND: leaves the runs in KIND-1, KIND-2 and KIND-3, with a checkpoint half way.
+ranks_agree() {
+    local count
+    for count in 1 2 3; do
+        on "$count" --attention "$1" --checkpoint-every 5 --out "$1-$count" >"$1-$count.log" &&
+            has "$1-$count/run.json" "\"ranks\": $count" && follows "$1-1" "$1-$count" || return 1
+    done
+}
+
+check_ranks_agree() {
+    local kind gap
+    for kind; do
+        check "$kind: 1, 2 and 3 ranks give the same ten losses, and the same validation" ranks_agree "$kind"
+        gap=$(paste <(losses "$kind-1") <(losses "$kind-2") <(losses "$kind-3") |
+            awk '{ for (i = 2; i <= NF; i++) if (($i - $1) ^ 2 > most) most = ($i - $1) ^ 2 } END { printf "%.1e", sqrt(most) }')
+        echo "$kind: the losses differ by at most $gap"
+    done
+}
+
+half_of() { rm -rf "$2" && cp -RP "$1" "$2" && rm -r "$2/checkpoints/step_00000010"; }
+resumes_on() {
+    half_of diff-2 moved && on "$1" --attention diff --out moved --resume | grep "resuming from step 5" && follows diff-2 moved
+}
+
+# ---- Jobs in the background. A suite sets `job_options`, to make one last for a second or so.
+
+# start_job FOLDER DATA_OF_RANK_1: starts two ranks as $job, and returns once they have taken three steps.
+# Rank N leaves its process id in rank-N.pid.
+start_job() {
+    # shellcheck disable=SC2016
+    local rank=(sh -c 'echo $$ >"rank-$OMPI_COMM_WORLD_RANK.pid" && exec "$@"' sh "${trainer[@]}" "${options[@]}"
+        "${job_options[@]}" --checkpoint-every 2 --out "$1")
+    mpirun --timeout 120 -np 1 "${rank[@]}" : -np 1 "${rank[@]}" --train "$2" </dev/null >job.log 2>job.errors &
+    job=$!
+    while kill -0 "$job" && ! grep -qs '"step": 3,' "$1/metrics.jsonl"; do sleep 0.02; done
+}
+
+is_running() { grep -qs '^State:.[RSD]' "/proc/$1/status"; }
+
+# job_ends_with STATUS: within ten seconds, and with no rank left.
+job_ends_with() {
+    local status=0 began=$SECONDS
+    wait "$job" || status=$?
+    echo "status $status after $((SECONDS - began)) s: $(cat job.errors)"
+    [ "$status" = "$1" ] && ((SECONDS - began <= 10)) && ! is_running "$(cat rank-0.pid)" && ! is_running "$(cat rank-1.pid)"
+}
+
+# goes_on_exactly FOLDER: resumed, the job is one that never stopped.
+goes_on_exactly() {
+    on 2 "${job_options[@]}" --out "$1" --resume | grep "resuming from step" || return 1
+    [ -d unbroken ] || on 2 "${job_options[@]}" --out unbroken
+    same_runs "$1" unbroken
+}
+
+survives_the_death_of() {
+    start_job "killed-$1" text.bin
+    kill -KILL "$(cat "rank-$1.pid")" && job_ends_with 137 && goes_on_exactly "killed-$1"
+}
+
+# saves_on SIGNAL STATUS WHOM: WHOM is `mpirun`, or a rank.
+saves_on() {
+    start_job "$1" text.bin
+    kill "-$1" "$(if [ "$3" = mpirun ]; then echo "$job"; else cat "rank-$3.pid"; fi)" && job_ends_with "$2" &&
+        [ "$(grep -c "stopped and saved at step $(losses "$1" | wc -l)\." job.errors)" = 1 ] &&
+        has "$1/run.json" '"status": "interrupted"' && goes_on_exactly "$1"
+}
+
+# Rank 1's copy of the data goes bad under it, so that it alone fails, in the middle of a step.
+survives_bad_data_on_one_rank() {
+    cp text.bin copy.bin && start_job spoilt copy.bin
+    tr '\0' '\177' <tokens | dd of=copy.bin bs=1024 seek=1 conv=notrunc 2>/dev/null
+    job_ends_with 2 && [ "$(wc -l <job.errors)" = 1 ] && grep "rank 1 on .*copy.bin" job.errors &&
+        has spoilt/run.json '"status": "interrupted"' && goes_on_exactly spoilt
+}
+
+# ---- Planted mistakes
+
+# copy_sources BUILD: into ./mutant, with their objects.
+copy_sources() {
+    mkdir -p mutant/build && (cd "$root" && cp -pR Makefile train_gpt2.c train_gpt2.cu ./*.cuh lib "$scratch/mutant" &&
+        cp -pR "$1"/{lib,libraries,*flags,*.[cod]} "$scratch/mutant/build")
+}
+
+# plant FILE SED_SCRIPT MAKE_ARGUMENTS...: builds a program in ./mutant with one mistake.
+plant() {
+    local status=0
+    sed "$2" "$root/$1" >"mutant/$1"
+    ! cmp -s "$root/$1" "mutant/$1" || { echo "the line to break is not in $1" && return 1; }
+    make -s -C mutant -j"$cores" "${@:3}" || status=$?
+    cp "$root/$1" "mutant/$1"
+    return "$status"
+}
+
+# The trainer is right by itself, and with two ranks it ends well but with other numbers.
+is_wrong_on_two_ranks() {
+    on 1 --attention diff --out mutated --overwrite && follows diff-1 mutated &&
+        on 2 --attention diff --out mutated --overwrite && ! follows diff-1 mutated
+}
