@@ -1,11 +1,10 @@
 """Times a training step of train_gpt2 and of its PyTorch twin, in turns, and prints the ratio.
 
 Both start from the same checkpoint and train on the same batch with the same threads. Their first losses must
-agree, so the two are known to be doing the same work.
+agree, so the two are known to be doing the same work. If `small` is among the shapes, bench_ranks.py follows.
 """
 
 import argparse
-import dataclasses
 import math
 import os
 import statistics
@@ -20,33 +19,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import bench_ranks
 import twin
+from shapes import SHAPES, Shape
 
 KINDS = ["standard", "diff", "paired"]
 LEARNING_RATE = 1e-4
 TURN_SECONDS = 0.4
 PAUSE_SECONDS = 0.25  # idle OpenMP threads spin for up to 0.2 s, and would slow the other side
-
-
-@dataclasses.dataclass(frozen=True)
-class Shape:
-    layers: int
-    heads: int
-    channels: int
-    context: int
-    batch: int
-    vocab: int
-
-    def options(self) -> list[str]:
-        return [f"--{name}={value}" for name, value in dataclasses.asdict(self).items()]
-
-
-SHAPES = {
-    "tiny": Shape(4, 4, 128, 64, 12, 257),
-    "small": Shape(6, 6, 384, 256, 8, 257),
-    "long": Shape(2, 4, 256, 2048, 1, 257),
-    "gpt2": Shape(12, 12, 768, 256, 2, 50257),
-}
 
 Step = Callable[[], tuple[float, float]]  # takes one step; returns its seconds and its loss
 
@@ -149,6 +129,9 @@ def main() -> None:
     print(f"geometric mean {statistics.geometric_mean(speedups):.2f}, least {min(speedups):.2f}")
     print(f"{device}; --position {options.position}")
     print(f"PyTorch {torch.__version__}, eager, with fused attention and AdamW")
+    if bench_ranks.USUAL_SHAPE in options.shapes:
+        print()
+        bench_ranks.report(os.path.abspath(options.trainer), bench_ranks.USUAL_SHAPE, options.rounds)
 
 
 if __name__ == "__main__":
