@@ -113,6 +113,7 @@ bool finish_work(Backend *on) {
     while (!cuda->fault.status) {
         cudaError_t progress = cudaStreamQuery(cuda->stream);
         if (progress != cudaErrorNotReady) return note_status(on, progress, "cudaStreamQuery");
+        cudaGetLastError();  // "not ready" must not pass for the next launch's error
         ncclResult_t health = ncclSuccess;
         note_nccl_status(on, ncclCommGetAsyncError(cuda->peers->communicator, &health),
                          "ncclCommGetAsyncError");
