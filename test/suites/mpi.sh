@@ -15,8 +15,8 @@ needs_open_mpi() { mpirun --version 2>&1 | grep -q 'Open MPI' || { lacking "$1" 
 # needs_built_in LIBRARY COMMAND...: ends the suite unless the program has that library.
 needs_built_in() { "${@:2}" --version | grep -q "with $1" || { lacking "ranks of ${*: -1}" "it was built without $1" && exit; }; }
 
-# A job that hangs fails its test, and does not stop the suite.
-launch() { timeout 120 mpirun "$@" </dev/null; }
+# A job that hangs fails its test, and does not stop the suite. mpirun need not pause before it clears up a failed one.
+launch() { OMPI_MCA_odls_base_sigkill_timeout=0 timeout 120 mpirun "$@" </dev/null; }
 
 # A step is six rows, so that even three ranks take two batches each. Five windows of validation do not divide evenly.
 options=(--train text.bin --val-tokens 40 --vocab 64 --layers 2 --heads 4 --channels 32 --context 8 --batch 1

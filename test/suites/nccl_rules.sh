@@ -2,6 +2,7 @@
 # The executor's NCCL adds rightly, and stops a program that breaks one of the real one's rules.
 # shellcheck source=test/suites/common.sh
 source "$(dirname "$0")/common.sh"
+# shellcheck source=test/suites/mpi.sh
 source test/suites/mpi.sh
 needs_cuda "the executor's NCCL"
 needs_open_mpi "the executor's NCCL"
@@ -10,7 +11,7 @@ folder=$(make -s -C test/ptx folder)
 [ -e "$folder/libnccl.so.2" ] || { lacking "the executor's NCCL" "there is no nccl.h" && exit; }
 make -s -C test/ptx "$folder/tests/nccl" || exit 1
 
-two_ranks() { "$executor" "${@:2}" timeout 60 mpirun -np 2 "$folder/tests/nccl" "$1" </dev/null; }
+two_ranks() { launch -np 2 "$executor" "${@:2}" "$folder/tests/nccl" "$1"; }
 # stops NAME MISTAKE TEXT EXECUTOR_SWITCHES...
 stops() { check "NCCL's stand-in refuses $1" exits_with 86 "$3" two_ranks "$2" "${@:4}"; }
 

@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 source test/suites/mpi.sh
 make -s -j"$cores" train_gpt2 build/test_progress >/dev/null || exit 1
 program=$root/train_gpt2
-trainer=("$program") job_options=(--steps 300 --val-every 100)
+trainer=("$program") job_options=(--steps 500 --val-every 100)
 needs_open_mpi "several ranks"
 needs_built_in MPI "$program"
 enter_scratch
@@ -72,6 +72,9 @@ check "a rank with other data is refused" said_once 2 'it has "data_fingerprint"
 check "a rank with another option is refused" said_once 2 'it has "lr": 0.5, but rank 0 has "lr": 0.003.' beside "--lr 0.5" --out refused
 check "a bad option is reported once" said_once 2 "--heads" on 3 --heads 5
 check "sample refuses several ranks" said_once 2 "only training and eval" launch -np 2 "$program" sample --init plain/latest
+threads_on() { on "$1" --steps 0 --threads 0 --out threads --overwrite | sed -n 's/^device.* \([0-9]*\) thread.*/\1/p'; }
+divides_cores() { unset OMP_NUM_THREADS && alone=$(threads_on 1) && [ "$(threads_on 2)" = $((alone > 1 ? alone / 2 : 1)) ]; }
+check "two ranks on the same cores take half of them each" divides_cores
 check "--dry-run prints once" cmp <(on 1 --dry-run) <(on 2 --dry-run)
 
 # Open MPI cannot start with this setting, so a run that ends well has not called MPI_Init.

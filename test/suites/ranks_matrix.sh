@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 source test/suites/mpi.sh
 make -s -j"$cores" train_gpt2 >/dev/null || exit 1
 program=$root/train_gpt2
-trainer=("$program") job_options=(--steps 300 --val-every 100)
+trainer=("$program") job_options=(--steps 500 --val-every 100)
 needs_open_mpi "several ranks"
 needs_built_in MPI "$program"
 enter_scratch

@@ -33,8 +33,9 @@ static Statement *hear_all(const struct ncclComm *comm, const Statement *own) {
     MPI_Request request;
     MPI_Iallgather(own, sizeof *own, MPI_BYTE, all, sizeof *own, MPI_BYTE, comm->peers, &request);
     double began = MPI_Wtime();
-    for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), !done; usleep(100))
+    for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), !done; usleep(500))
         if (MPI_Wtime() - began > settings()->nccl_patience)
+            // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): the process ends with the request open
             fault("rank %d would wait for ever at '%s': another rank does not come to it", comm->rank,
                   own->text);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
