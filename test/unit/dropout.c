@@ -63,13 +63,12 @@ static bool alone_gives_same_logits(Subject *subject, int row, int told) {
     const Batch whole = subject->batch;
     int64_t first = (int64_t)row * whole.length, V = subject->model.config.vocab;
     float *together = subject_logits(subject);
-    subject->batch = (Batch){1,
-                             whole.length,
-                             whole.inputs + first,
-                             whole.targets + first,
-                             whole.document_starts + first,
-                             whole.dropout,
-                             0};
+    subject->batch = (Batch){.rows = 1,
+                             .length = whole.length,
+                             .inputs = whole.inputs + first,
+                             .targets = whole.targets + first,
+                             .document_starts = whole.document_starts + first,
+                             .dropout = whole.dropout};
     subject->batch.dropout.first_row = told;
     float *alone = subject_logits(subject);
     subject->batch = whole;

@@ -44,13 +44,12 @@ static double accumulation_error(Subject *subject) {
     float *expected = subject_gradients(subject, NULL);
     for (int row = 0; row < whole->rows; row += 2) {
         int64_t first = (int64_t)row * whole->length;
-        Batch part = {(int)min64(2, whole->rows - row),
-                      whole->length,
-                      whole->inputs + first,
-                      whole->targets + first,
-                      whole->document_starts + first,
-                      whole->dropout,
-                      0};
+        Batch part = {.rows = (int)min64(2, whole->rows - row),
+                      .length = whole->length,
+                      .inputs = whole->inputs + first,
+                      .targets = whole->targets + first,
+                      .document_starts = whole->document_starts + first,
+                      .dropout = whole->dropout};
         part.dropout.first_row = row;
         model_accumulate(&subject->model, &part, 1 / (float)batch_tokens(whole));
     }
