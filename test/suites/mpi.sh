@@ -86,14 +86,15 @@ start_job() {
     while kill -0 "$job" && ! grep -qs '"step": 3,' "$1/metrics.jsonl"; do sleep 0.02; done
 }
 
-is_running() { grep -qs '^State:.[RSD]' "/proc/$1/status"; }
+a_rank_is_left() { grep -qs '^State:.[RSD]' "/proc/$(cat rank-0.pid)/status" "/proc/$(cat rank-1.pid)/status"; }
 
 # job_ends_with STATUS: within ten seconds, and with no rank left.
 job_ends_with() {
     local status=0 began=$SECONDS
     wait "$job" || status=$?
+    while a_rank_is_left && ((SECONDS - began <= 10)); do sleep 0.05; done # mpirun does not wait for its SIGKILL to work
     echo "status $status after $((SECONDS - began)) s: $(cat job.errors)"
-    [ "$status" = "$1" ] && ((SECONDS - began <= 10)) && ! is_running "$(cat rank-0.pid)" && ! is_running "$(cat rank-1.pid)"
+    [ "$status" = "$1" ] && ((SECONDS - began <= 10)) && ! a_rank_is_left
 }
 
 # goes_on_exactly FOLDER: resumed, the job is one that never stopped.
