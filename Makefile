@@ -49,7 +49,7 @@ CUDA_LINK = $(LINK) $(call library_folder,$(CUDA_LIBRARIES)) $(NCCL_LINK) -lcubl
 CUDA_SOURCES := $(filter-out lib/cuda/$(if $(WITH_NCCL),no_nccl,nccl).cu,$(wildcard lib/cuda/*.cu))
 ON_GPU := $(patsubst %,$(BUILD)/%.o,$(filter lib/cuda/flash_%,$(CUDA_SOURCES)) $(filter-out lib/cuda/flash_%,$(CUDA_SOURCES)) train_gpt2.cu)
 
-.PHONY: all cpu cuda gpu-check run test test-full test-programs bench bench-ranks lint format clean FORCE
+.PHONY: all cpu cuda gpu-check run compare test test-full test-programs bench bench-ranks lint format clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -151,6 +151,15 @@ $(BUILD)/own_text.txt: $(OWN_TEXT)
 
 run: $(TRAINER) $(BUILD)/own_text.txt
 	$(TRAINER) --train '$(DATA)' $(ARGS)
+
+# Short runs, so that the table comes in a few minutes on two cores. The study is made afresh, since the code, DATA
+# or ARGS may have changed.
+compare: $(TRAINER) $(BUILD)/own_text.txt
+	@dev/python-with compare >/dev/null
+	@rm -rf $(BUILD)/compare
+	dev/compare run --out $(BUILD)/compare --seeds 3 --arm standard --arm diff --arm paired --trainer $(TRAINER) -- \
+		--train '$(DATA)' --channels 64 --steps 600 --lr 0.004 --val-every 50 --val-tokens 16384 $(ARGS)
+	dev/compare report $(BUILD)/compare --trainer $(TRAINER)
 
 # ---- Checking
 

@@ -54,6 +54,10 @@ scored=(eval --init cpu/latest --hellaswag hellaswag.jsonl --batch 3)
 check "HellaSwag's loss is the CPU's" within 1e-5 "$("$root/train_gpt2" "${scored[@]}" | values hellaswag_loss)" \
     "$("$executor" "$cuda" "${scored[@]}" --precision fp32 | values hellaswag_loss)"
 
+# The loss, and then each layer's figures.
+findings() { "$@" inspect --init cpu/latest --train text.txt --val-tokens 80 | tr , '\n' | grep -E 'val_loss|largest_|_share' | sed 's/.*: //'; }
+check "inspect finds what it does on the CPU" within 1e-4 "$(findings "$root/train_gpt2")" "$(findings "$executor" --device t4 "$cuda")"
+
 waits_after() { gpu "--counters-json counted.json" --out other --tokens-per-step 80 --steps "$1" >/dev/null && values host_waits counted.json; }
 check "the host waits once a step" [ "$(($(waits_after 3) - $(waits_after 1)))" = 2 ]
 
