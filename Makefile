@@ -49,7 +49,8 @@ CUDA_LINK = $(LINK) $(call library_folder,$(CUDA_LIBRARIES)) $(NCCL_LINK) -lcubl
 CUDA_SOURCES := $(filter-out lib/cuda/$(if $(WITH_NCCL),no_nccl,nccl).cu,$(wildcard lib/cuda/*.cu))
 ON_GPU := $(patsubst %,$(BUILD)/%.o,$(filter lib/cuda/flash_%,$(CUDA_SOURCES)) $(filter-out lib/cuda/flash_%,$(CUDA_SOURCES)) train_gpt2.cu)
 
-.PHONY: all cpu cuda gpu-check run compare test test-full test-programs bench bench-ranks lint format clean FORCE
+.PHONY: all cpu cuda gpu-check run compare test test-full test-programs bench bench-steps bench-limits bench-ranks bench-cuda
+.PHONY: install uninstall dist lint format clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -96,6 +97,9 @@ $(BUILD)/test_%: $(BUILD)/test/unit/%.o $(ON_CPU) $(FOR_TESTS)
 $(BUILD)/bench_step: $(BUILD)/dev/bench_step.o $(BUILD)/model_for_tests.o $(ON_CPU) $(LIBRARY)
 	@$(LINK)
 
+$(BUILD)/bench_gemm: $(BUILD)/dev/bench_gemm.o $(BUILD)/model_for_tests.o $(ON_CPU) $(LIBRARY)
+	@$(LINK) -ldl
+
 $(BUILD)/bench_step_cu: $(BUILD)/dev/bench_step.o $(BUILD)/model_for_tests.o $(ON_GPU) $(LIBRARY)
 	@$(CUDA_LINK)
 
@@ -135,8 +139,11 @@ $(BUILD)/cuda_flags: FORCE
 $(BUILD)/libraries: FORCE
 	@$(call keep,$(WITH_MPI) $(MPI_LINK) $(NCCL_LINK))
 
+# A tarball from `make dist` names its commit in a file.
+COMMIT = $(shell cat COMMIT 2>/dev/null || git describe --always --dirty 2>/dev/null || echo unknown)
+
 $(BUILD)/commit.c: FORCE
-	@$(call keep,const char *const build_commit = "$(shell git describe --always --dirty 2>/dev/null || echo unknown)";)
+	@$(call keep,const char *const build_commit = "$(COMMIT)";)
 
 -include $(wildcard $(BUILD)/*.d $(BUILD)/*/*.d $(BUILD)/*/*/*.d)
 
@@ -171,8 +178,18 @@ test:
 test-full:
 	@test/run.sh --full
 
-bench: $(BUILD)/bench_step $(BIN)/train_gpt2
-	@"$$(dev/python-with torch)" dev/bench.py --stepper $< --trainer $(BIN)/train_gpt2 $(ARGS)
+# One part after another, even under make -j. ARGS chooses among the first part's cases, and leaves the rest out.
+bench:
+	@for part in steps $(if $(ARGS),,limits ranks $(if $(NVCC),cuda)); do $(MAKE) -s bench-$$part && echo || exit; done
+
+bench-steps: $(BUILD)/bench_step $(BUILD)/bench_gemm $(BIN)/train_gpt2
+	@"$$(dev/python-with torch)" dev/bench.py --build $(BUILD) --trainer $(BIN)/train_gpt2 $(ARGS)
+
+bench-limits: $(BUILD)/bench_step $(BUILD)/bench_gemm $(BIN)/train_gpt2
+	@python3 dev/bench_limits.py --build $(BUILD) --trainer $(BIN)/train_gpt2 $(ARGS)
+
+bench-cuda:
+	@test/suites/cuda_counts.sh --table
 
 bench-ranks: $(BIN)/train_gpt2
 	@python3 dev/bench_ranks.py --trainer $< $(ARGS)
@@ -186,6 +203,35 @@ lint:
 
 format:
 	@dev/lint --fix
+
+# ---- Installing
+
+# The programs and the scripts stay together as in a checkout, since the scripts find the programs by that.
+PREFIX ?= /usr/local
+TOGETHER = $(DESTDIR)$(PREFIX)/libexec/attn.c
+PROGRAMS = train_gpt2 $(if $(NVCC),train_gpt2cu)
+
+install: $(PROGRAMS:%=$(BIN)/%)
+	@mkdir -p "$(TOGETHER)/dev/comparing" "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/share/doc/attn.c"
+	@install $^ "$(TOGETHER)"
+	@install dev/compare dev/python-with "$(TOGETHER)/dev"
+	@install -m 644 dev/requirements-compare.txt "$(TOGETHER)/dev"
+	@install -m 644 dev/comparing/*.py "$(TOGETHER)/dev/comparing"
+	@cp -R README.md LICENSE docs "$(DESTDIR)$(PREFIX)/share/doc/attn.c"
+	@for program in $(PROGRAMS); do ln -sf ../libexec/attn.c/$$program "$(DESTDIR)$(PREFIX)/bin"; done
+	@ln -sf ../libexec/attn.c/dev/compare "$(DESTDIR)$(PREFIX)/bin/attn-compare"
+	@echo "Installed $(PROGRAMS) and attn-compare in $(DESTDIR)$(PREFIX)/bin."
+
+uninstall:
+	rm -rf "$(TOGETHER)" "$(DESTDIR)$(PREFIX)/share/doc/attn.c"
+	rm -f $(foreach name,train_gpt2 train_gpt2cu attn-compare,"$(DESTDIR)$(PREFIX)/bin/$(name)")
+
+dist:
+	@[ -e .git ] || { echo "make dist needs a git checkout." >&2; exit 1; }
+	@git diff --quiet HEAD || echo "note: changes that are not committed are left out"
+	@mkdir -p $(BUILD) && git describe --always >$(BUILD)/COMMIT
+	@name=attn.c-$$(cat $(BUILD)/COMMIT) && \
+		git archive --prefix=$$name/ --add-file=$(BUILD)/COMMIT -o $(BUILD)/$$name.tar.gz HEAD && echo $(BUILD)/$$name.tar.gz
 
 clean:
 	rm -rf $(BUILD) train_gpt2 test_gpt2 train_gpt2cu test_gpt2cu

@@ -41,7 +41,7 @@ cpu_suites() {
     for name in cli variants inspect compare data models survival ranks downloads mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
     $full || return 0
     suite more-properties build/test_properties 21
-    for name in other_cpus twin transformers recipe; do suite "$name" "test/suites/$name.sh"; done
+    for name in install other_cpus twin transformers recipe; do suite "$name" "test/suites/$name.sh"; done
     suite fuzz test/suites/fuzz.sh 30
     suite more-sanitizers test/suites/sanitizers.sh --full
     suite ranks-matrix test/suites/ranks_matrix.sh
@@ -61,6 +61,7 @@ cuda_suites() {
     suite calibration test/ptx/calibrate.sh
     suite more-cuda test/suites/cuda.sh --full
     suite cuda-matrix test/suites/cuda_matrix.sh
+    suite cuda-counts test/suites/cuda_counts.sh
     suite cuda-builds test/suites/cuda_builds.sh --full
 }
 

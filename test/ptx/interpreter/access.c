@@ -18,11 +18,15 @@ static int count_distinct(const u64 *values, int count) {
     return distinct;
 }
 
+// Bytes that several lanes ask for count once, or they would hide the unused part of a sector.
 static void count_sectors(Counters *counters, Access access, const u64 *addresses) {
-    u64 sectors[LANES];
+    u64 starts[LANES], sectors[LANES];
     int count = 0;
-    EACH_LANE_IN(lane, access.lanes) sectors[count++] = addresses[lane] / SECTOR_BYTES;
-    counters->global_bytes += (u64)count * access.bytes;
+    EACH_LANE_IN(lane, access.lanes) {
+        starts[count] = addresses[lane];
+        sectors[count++] = addresses[lane] / SECTOR_BYTES;
+    }
+    counters->global_bytes += (u64)count_distinct(starts, count) * access.bytes;
     counters->global_sectors += count_distinct(sectors, count);
 }
 

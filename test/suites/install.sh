@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# `make dist` and `make install`: what is installed trains and compares, with its source gone. The tarball holds
+# what is committed.
+# shellcheck source=test/suites/common.sh
+source "$(dirname "$0")/common.sh"
+if [ ! -e .git ]; then
+    echo "SKIP installing: make dist needs a git checkout"
+    exit
+fi
+commit=$(git describe --always)
+prefix="$scratch/my programs"
+export XDG_CACHE_HOME=$scratch/cache
+
+installs_from_tarball() {
+    make -s dist BUILD="$scratch" && tar -C "$scratch" -xf "$scratch/attn.c-$commit.tar.gz" &&
+        make -s -C "$scratch/attn.c-$commit" -j"$cores" install NVCC= CFLAGS=-O1 PREFIX="$prefix" &&
+        rm -r "$scratch/attn.c-$commit"
+}
+check "the tarball builds and installs" installs_from_tarball
+check "the checkout installs under DESTDIR" make -s install NVCC= DESTDIR="$scratch/stage" PREFIX=/usr
+
+cd "$scratch" || exit 1
+head -c 4000 "$root/train_gpt2.c" >text.txt
+check "--version names the tarball's commit" has <("$prefix/bin/train_gpt2" --version) "commit $commit, for CPU"
+
+# compares PREFIX
+compares() {
+    rm -rf study
+    "$1/bin/attn-compare" run --out study --seeds 2 --arm standard --arm diff -- \
+        --train text.txt --layers 1 --channels 16 --context 8 --steps 5 &&
+        "$1/bin/attn-compare" report study && has study/summary.json '"p_holm": ' && [ -s study/plots/maps.png ]
+}
+check "the tarball's copy trains and compares" compares "$prefix"
+check "the checkout's copy does too" compares "$scratch/stage/usr"
+check "Python's packages stay out of the installed tree" [ ! -e "$prefix/libexec/attn.c/.venv" ]
+
+uninstalls() { make -s -C "$root" uninstall PREFIX="$prefix" && [ -z "$(find "$prefix" ! -type d)" ]; }
+check "uninstalling leaves no file" uninstalls
