@@ -14,7 +14,7 @@ enum {
 
 typedef struct {
     MapTotals maps;
-    double largest_activation;
+    float largest_activation;
     int picture_head, picture_slots;
     float picture[PICTURE_SLOTS][PICTURE_SLOTS];
 } LayerFindings;
@@ -53,8 +53,8 @@ static void measure_stream(Inspection *inspection, int layer, int row) {
     Tensor stream = layer + 1 < model->config.layers ? model->blocks[layer + 1].ln_1.sum : model->ln_f.sum;
     int64_t T = model->use.length, C = stream.cols;
     model->on->read(model->on, inspection->stream, tensor_view(stream, row * T * C, T, C));
-    double *largest = &inspection->layers[layer].largest_activation;
-    for (int64_t i = 0; i < T * C; i++) *largest = fmax(*largest, fabsf(inspection->stream[i]));
+    float *largest = &inspection->layers[layer].largest_activation;
+    for (int64_t i = 0; i < T * C; i++) *largest = fmaxf(*largest, fabsf(inspection->stream[i]));
 }
 
 // Layers of different kinds have different numbers of output heads, so a number past the last wraps around.
