@@ -46,7 +46,7 @@ def plot_reliability(arms: list[Arm], summary: Json) -> Plot:
         axes.plot(confidence, accuracy, ".", color=BLUE)
         error = summary["arms"][arm.name]["inspect"]["expected_calibration_error"]
         axes.text(0.03, 0.9, f"error {error:.3f}")
-        axes.set(title=shortened(arm.name, 20), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+        axes.set(title=label_of(arm), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
     figure.supxlabel("confidence", fontsize=10)
     figure.supylabel("accuracy", fontsize=10)
     note = "How often the likeliest token is right, against its probability. Below the line is too sure."

@@ -100,11 +100,13 @@ def plot_losses(arms: list[Arm], axis: str) -> Iterator[Plot]:
     }
     if not curves:
         return
+    # One wild arm must not squeeze the others into a line.
+    sound = [points for index, points in curves.items() if arms[index].status != "diverged"]
     figure, (whole, end) = panels(2, 2, 4.6)
     for axes, title, share in ((whole, "after the start", 0.95), (end, "the last third", 0.34)):
         for index, points in curves.items():
             draw_curve(axes, points, axis, index)
-        zoom_to_end(axes, list(curves.values()), axis, share)
+        zoom_to_end(axes, sound or list(curves.values()), axis, share)
         tidy_x_axis(axes, 5)
         axes.set(title=title, xlabel=AXIS_LABELS[axis])
     whole.set_ylabel("validation loss")

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
 
 from comparing.machine import Slot
 
@@ -95,14 +94,14 @@ class Progress:
         self.say(f"[{self.ended}/{self.total}] {training.label}: {outcome}{estimate}")
 
 
-def raise_interrupted(number: int, _frame: FrameType | None) -> None:
+def raise_interrupted(number: int) -> None:
     raise Interrupted(number)
 
 
-def catch_signals() -> None:
+def catch_signals(heed: Callable[[int], None] = raise_interrupted) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, raise_interrupted)
+            signal.signal(number, lambda caught, _frame: heed(caught))
 
 
 def train_all(trainings: list[Training], slots: list[Slot]) -> list[Training]:
@@ -110,13 +109,18 @@ def train_all(trainings: list[Training], slots: list[Slot]) -> list[Training]:
     waiting, free, failed = trainings[::-1], slots[::-1], []
     running: dict[subprocess.Popen[bytes], tuple[Training, Slot]] = {}
     progress = Progress(len(trainings), len(slots))
+    signals: list[int] = []
+    catch_signals(signals.append)  # an exception at any moment could lose a process that has just started
     try:
         while waiting or running:
             while waiting and free:
                 training, slot = waiting.pop(), free.pop()
                 running[training.start(slot)] = training, slot
             time.sleep(0.02)
-            for process in [process for process in running if process.poll() is not None]:
+            ended = [process for process in running if process.poll() is not None]
+            if signals:
+                break  # Ctrl-C reaches the runs too, and is no failure of theirs
+            for process in ended:
                 training, slot = running.pop(process)
                 if process.returncode == 0 and training.afterwards:
                     training.afterwards(slot)
@@ -130,4 +134,7 @@ def train_all(trainings: list[Training], slots: list[Slot]) -> list[Training]:
             process.terminate()  # the trainer saves, and then stops
         for process in running:
             process.wait()
+        catch_signals()
+    if signals:
+        raise Interrupted(signals[0])
     return failed

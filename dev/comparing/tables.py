@@ -102,7 +102,8 @@ def inspection_table(summary: Json) -> Table:
         "loss on the rest": "other_loss",
     }
     rows = [
-        [name, *(shown(arm["inspect"][key], ".4f") for key in columns.values())]
+        [name + ("" if arm["status"] == "done" else f" ({arm['status']})")]
+        + [shown(arm["inspect"][key], ".4f") for key in columns.values()]
         for name, arm in summary["arms"].items()
         if arm["inspect"]
     ]
