@@ -39,7 +39,7 @@ void map_inputs_free(MapInputs *inputs) {
 
 bool map_row_create(MapRow *row, const MapInputs *inputs) {
     int64_t slots = inputs->slots;
-    *row = (MapRow){.weights = malloc((2 + inputs->attention->maps) * slots * sizeof(float))};
+    *row = (MapRow){.weights = calloc((2 + inputs->attention->maps) * slots, sizeof(float))};
     if (!row->weights) return false;
     row->second = row->weights + slots;
     row->scores = row->second + slots;
