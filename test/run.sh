@@ -38,7 +38,7 @@ cpu_suites() {
         name=$(basename "$source" .c)
         suite "$name" "build/test_$name"
     done
-    for name in cli variants inspect compare data models survival ranks downloads mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
+    for name in cli variants inspect data models survival ranks downloads mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
     $full || return 0
     suite more-properties build/test_properties 21
     for name in install other_cpus twin transformers recipe; do suite "$name" "test/suites/$name.sh"; done
@@ -69,7 +69,7 @@ make -s -j"$(getconf _NPROCESSORS_ONLN)" test-programs >/dev/null || exit 1
 rm -rf "$logs" && mkdir -p "$logs"
 
 trap 'kill 0' INT # a script's background jobs ignore Ctrl-C
-cuda_suites &
+{ suite compare test/suites/compare.sh; cuda_suites; } & # here only to even out the two sides
 cpu_suites
 wait
 if $full; then suite gpu-check test/suites/rehearsal.sh; fi
