@@ -57,7 +57,7 @@ def about_tuning(arms: list[Arm]) -> Iterator[str]:
         for lr in {run.settings.get("lr") for run in arm.runs.values()} & {min(arm.tuning), max(arm.tuning)}
     ]
     if at_the_edge:
-        yield f"The best rate is at the edge of --lrs, so widen that: {', '.join(at_the_edge)}."
+        yield f"A better rate may lie past the edge of --lrs: {', '.join(at_the_edge)}."
 
 
 def data_of(run: Run) -> Hashable:

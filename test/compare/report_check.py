@@ -146,6 +146,22 @@ def check_troubled_study():
     )
 
 
+def check_format_1():
+    """Every release must read these files as they are."""
+    make_arm("stored/z", [3.0, 3.2])
+    make_arm("stored/a", [3.1])
+    make_run("stored/z/lr-0.001", 2.5, 0)
+    Path("stored/study.json").write_text(
+        '{"format": 1, "arms": {"z": ["--heads", "2"], "a": []}, "common": ["--train", "x"], "seeds": 2,'
+        ' "lrs": [0.001]}'
+    )
+    Path("stored/z/reported.json").write_text('{"seeds": [1]}')
+    summary = report("stored")[0]
+    planned = summary["baseline"] == "z" and summary["arms"]["a"]["runs"]["2"]["status"] == "missing"
+    tuned = summary["arms"]["z"]["tuning"]["0.001"]["val_loss"] == 2.5
+    check("a study in format 1 opens", planned and tuned and summary["exploratory"], summary)
+
+
 MODDED_LOG = """print0(f"step:{step}/{train_steps} val_loss:{val_loss:.4f} train_time:{ms:.0f}ms")
 # step:5/10 val_loss:1.0
 step:0/20 val_loss:10.8258 train_time:0ms step_avg:nanms
@@ -267,6 +283,7 @@ def check_refusals():
 
 check_paired_study()
 check_troubled_study()
+check_format_1()
 check_logs()
 check_overlay()
 check_refusals()
