@@ -7,11 +7,11 @@ context    a step's time and memory at ten times the context
 
 import argparse
 import dataclasses
-import os
 import statistics
 import subprocess
 from pathlib import Path
 
+from comparing.machine import usable_cores
 from shapes import SHAPES, Shape
 from stepping import add_common_options, output_of, peak_flops, start_stepper, take_turn
 
@@ -84,9 +84,7 @@ def main() -> None:
     )
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    add_common_options(
-        parser, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    add_common_options(parser, usable_cores())
     options = parser.parse_args()
     for part in options.parts:
         PARTS[part](options)

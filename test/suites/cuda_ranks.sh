@@ -4,12 +4,7 @@
 source "$(dirname "$0")/common.sh"
 # shellcheck source=test/suites/mpi.sh
 source test/suites/mpi.sh
-needs_cuda "several GPUs"
-needs_open_mpi "several GPUs"
-make -s -j"$cores" "${for_executor[@]}" "$cuda_bin"/train_gpt2{,cu} >/dev/null || exit 1
-program=$root/$cuda_bin/train_gpt2cu
-trainer=("$executor" "$program")
-needs_built_in NCCL "${trainer[@]}"
+needs_several_gpus
 enter_scratch
 
 # with 'EXECUTOR SWITCHES' COMMAND...
