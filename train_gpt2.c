@@ -304,6 +304,7 @@ void model_update(Model *model, const Optimiser *optimiser, int64_t step, double
     AdamW adamw = {
         .gradient_scale = optimiser->clip > 0 ? (float)fmin(1, optimiser->clip / (gradient_norm + 1e-6)) : 1,
         .learning_rate = (float)learning_rate,
+        .weight_decay = (float)optimiser->weight_decay,
         .beta1 = (float)optimiser->beta1,
         .beta2 = (float)optimiser->beta2,
         .epsilon = 1e-8f,
@@ -311,11 +312,7 @@ void model_update(Model *model, const Optimiser *optimiser, int64_t step, double
     // From the betas as rounded, so that each correction cancels exactly what the kernel multiplied by.
     adamw.correction1 = (float)(1 - pow(adamw.beta1, (double)step + 1));
     adamw.correction2 = (float)(1 - pow(adamw.beta2, (double)step + 1));
-    for (int i = 0; i < model->parameters.count; i++) {
-        Parameter *parameter = &model->parameters.table[i];
-        adamw.weight_decay = parameter->decays ? (float)optimiser->weight_decay : 0;
-        model->on->adamw(model->on, parameter, &adamw);
-    }
+    model->on->adamw(model->on, model->parameters.table, model->parameters.count, &adamw);
 }
 
 // ---- 6. The training loop ---------------------------------------------------------------------------------

@@ -148,10 +148,11 @@ typedef struct {
     Tensor second;            // (N, C): A2 * V, if the backend keeps it
 } Gate;
 
-// The numbers of one AdamW step for one tensor.
+// The numbers of one AdamW step.
 typedef struct {
     float gradient_scale;  // from clipping
-    float learning_rate, weight_decay;
+    float learning_rate;
+    float weight_decay;  // of the parameters that decay
     float beta1, beta2, epsilon;
     float correction1, correction2;  // 1 - beta^t, which undoes the moments' start at zero
 } AdamW;
@@ -250,8 +251,9 @@ struct Backend {
     // Waits for all work, returns the running loss and resets it, and measures `gradients` if there are any.
     // An operation cannot fail by itself: a backend keeps its first fault and reports it here.
     bool (*collect)(Backend *on, Totals *totals, Tensor gradients, Error *error);
-    // Updates value and working, and clears the gradient for the next step.
-    void (*adamw)(Backend *on, Parameter *parameter, const AdamW *step);
+    // Updates value and working, and clears the gradient for the next step. The parameters are all of a model's,
+    // in the order in which they lie in its flat buffers.
+    void (*adamw)(Backend *on, Parameter *parameters, int count, const AdamW *step);
 };
 
 typedef enum { PRECISION_AUTO, PRECISION_BF16, PRECISION_FP32 } PrecisionChoice;

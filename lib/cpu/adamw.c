@@ -24,7 +24,7 @@ ALWAYS_INLINE Vec flush_tiny(Vec x) { return vec_if_less(vec_max(x, -x), vec_set
 static void update_range(Parameter *parameter, AdamW step, int64_t begin, int64_t end) {
     float *values = values_of(parameter), *grads = grads_of(parameter);
     float *first = floats(parameter->first_moment), *second = floats(parameter->second_moment);
-    const Vec shrink = vec_set(1 - step.learning_rate * step.weight_decay);
+    const Vec shrink = vec_set(parameter->decays ? 1 - step.learning_rate * step.weight_decay : 1);
     const Vec step_size = vec_set(step.learning_rate / step.correction1);
     const Vec inverse_correction2 = vec_set(1 / step.correction2);
     for (int64_t i = begin, left = end - begin; left > 0; i += LANES, left -= LANES) {
@@ -40,9 +40,12 @@ static void update_range(Parameter *parameter, AdamW step, int64_t begin, int64_
     }
 }
 
-void cpu_adamw(Backend *on, Parameter *parameter, const AdamW *step) {
-    int64_t size = parameter->rows * parameter->cols;
-#pragma omp parallel for num_threads(cpu_threads(on)) if (size > 4LL * PIECE)
-    for (int64_t begin = 0; begin < size; begin += PIECE)
-        update_range(parameter, *step, begin, min64(size, begin + PIECE));
+void cpu_adamw(Backend *on, Parameter *parameters, int count, const AdamW *step) {
+#pragma omp parallel num_threads(cpu_threads(on))
+    for (Parameter *parameter = parameters; parameter < parameters + count; parameter++) {
+        int64_t size = parameter->rows * parameter->cols;
+#pragma omp for nowait
+        for (int64_t begin = 0; begin < size; begin += PIECE)
+            update_range(parameter, *step, begin, min64(size, begin + PIECE));
+    }
 }

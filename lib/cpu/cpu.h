@@ -103,4 +103,4 @@ void cpu_logits(Backend *on, float *out, const Parameter *wte, Tensor in, int64_
 
 // adamw.c
 double cpu_squared_norm(Backend *on, Tensor tensor);
-void cpu_adamw(Backend *on, Parameter *parameter, const AdamW *step);
+void cpu_adamw(Backend *on, Parameter *parameters, int count, const AdamW *step);

@@ -32,11 +32,16 @@ __global__ void adamw_kernel(Buffers buffers, int64_t fours, AdamW step) {
         buffers.rounded[i] = make_uint2(pair_of(value.x, value.y), pair_of(value.z, value.w));
 }
 
-void cuda_adamw(Backend *on, Parameter *parameter, const AdamW *step) {
+static void update_tensor(Backend *on, Parameter *parameter, AdamW step) {
+    if (!parameter->decays) step.weight_decay = 0;
     auto fours_of = [](Tensor tensor) { return static_cast<float4 *>(tensor.data); };
     Buffers buffers = {fours_of(parameter->value), fours_of(parameter->grad),
                        fours_of(parameter->first_moment), fours_of(parameter->second_moment),
                        on->precision == BF16 ? static_cast<uint2 *>(parameter->working.data) : nullptr};
     int64_t fours = ceil_div(parameter->rows * parameter->cols, 4);
-    launch(on, adamw_kernel, {dim3(ceil_div(fours, 256)), 256}, buffers, fours, *step);
+    launch(on, adamw_kernel, {dim3(ceil_div(fours, 256)), 256}, buffers, fours, step);
+}
+
+void cuda_adamw(Backend *on, Parameter *parameters, int count, const AdamW *step) {
+    for (int i = 0; i < count; i++) update_tensor(on, &parameters[i], *step);
 }

@@ -197,4 +197,4 @@ void cuda_classify(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float lo
 void cuda_logits(Backend *on, float *out, const Parameter *wte, Tensor in, int64_t first, int64_t count);
 
 // adamw.cu
-void cuda_adamw(Backend *on, Parameter *parameter, const AdamW *step);
+void cuda_adamw(Backend *on, Parameter *parameters, int count, const AdamW *step);
