@@ -251,8 +251,8 @@ struct Backend {
     // Waits for all work, returns the running loss and resets it, and measures `gradients` if there are any.
     // An operation cannot fail by itself: a backend keeps its first fault and reports it here.
     bool (*collect)(Backend *on, Totals *totals, Tensor gradients, Error *error);
-    // Updates value and working, and clears the gradient for the next step. The parameters are all of a model's,
-    // in the order in which they lie in its flat buffers.
+    // Updates value and working, and clears the gradient for the next step. The parameters are all of a
+    // model's, in the order in which they lie in its flat buffers.
     void (*adamw)(Backend *on, Parameter *parameters, int count, const AdamW *step);
 };
 
