@@ -12,10 +12,12 @@ endif
 ifeq ($(origin OPENMP),undefined)
 OPENMP := $(or $(call works,-fopenmp),-Wno-unknown-pragmas)
 endif
+# On Arm, GCC's early scheduling moves loads up until the matrix product's sums spill out of the registers.
+SCHEDULING := $(filter-out -Werror,$(call works,-Werror -fno-schedule-insns))
 
 # Never -ffast-math: it would reorder sums and hide NaN. -fno-math-errno changes no result.
 LANGUAGE = -std=c11 -D_DEFAULT_SOURCE -D_DARWIN_C_SOURCE -I.
-C_FLAGS = $(LANGUAGE) -Wall -Wextra -fno-math-errno $(ARCH) $(OPENMP) $(CFLAGS)
+C_FLAGS = $(LANGUAGE) -Wall -Wextra -fno-math-errno $(SCHEDULING) $(ARCH) $(OPENMP) $(CFLAGS)
 LINK = $(CC) $(C_FLAGS) $(LDFLAGS) $(filter %.o,$^) -lm $(MPI_LINK) -o $@
 
 # MPI lets processes train together, and NCCL their GPUs. MPI=0 or NCCL=0 leaves one out.

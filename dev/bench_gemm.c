@@ -23,8 +23,7 @@ static float multiply_and_add(int64_t turns, float factor) {
     Vec sums[SUMS], total = vec_set(0);
     for (int i = 0; i < SUMS; i++) sums[i] = vec_set((float)i);
     for (int64_t turn = 0; turn < turns; turn += SUMS) {
-#pragma GCC unroll 32
-        for (int i = 0; i < SUMS; i++) sums[i] = vec_fma(sums[i], vec_set(factor), vec_set(factor));
+        UNROLLED for (int i = 0; i < SUMS; i++) sums[i] = vec_fma(sums[i], vec_set(factor), vec_set(factor));
     }
     for (int i = 0; i < SUMS; i++) total += sums[i];
     return vec_sum(total);

@@ -62,8 +62,12 @@ void cpu_norm_backward(Backend *on, Tensor d_stream, Tensor d_branch, Norm *norm
 void subln_forward(Backend *on, Attention *attention, const Difference *difference);
 void subln_backward(Backend *on, Tensor d_out, const Attention *attention, Difference *difference);
 
-// linear.c
+// gelu.c
 void gelu_row(float *out, const float *before, int64_t count);
+// From the gradient of the GELU's output to that of its input, in place.
+void gelu_row_backward(float *gradient, const float *before, int64_t count);
+
+// linear.c
 void cpu_linear_forward(Backend *on, Tensor out, Tensor in, const Parameter *weight, const Parameter *bias);
 void cpu_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Parameter *bias, Tensor d_out,
                          Tensor in);

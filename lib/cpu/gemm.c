@@ -1,17 +1,19 @@
 // Each thread takes a rectangle of the output. It packs a block of b into panels that stay in its L2 cache,
 // then runs the rows of a past them, TILE_ROWS at a time, finishing each strip while it is still in L1.
+// Meanwhile it fetches the next block of a, so that the multipliers seldom wait for memory.
 #include "lib/cpu/gemm.h"
 
 #include <assert.h>
 
+#include "lib/cpu/ahead.h"
 #include "lib/cpu/cpu.h"
 #include "lib/cpu/tile.h"
 
 enum {
-    BLOCK_DEPTH = 384,
-    BLOCK_COLS = LANES == 16 ? 384 : 192,  // processors with AVX-512 have at least 1 MiB of L2 a core
-    BLOCK_ROWS = 16 * TILE_ROWS,           // of a transposed a, which is packed too
-    PACKED_ROWS = 8,                       // TILE_ROWS, padded to a size that one instruction copies
+    BLOCK_DEPTH = 256,
+    BLOCK_COLS = LANES == 16 ? 512 : 256,  // processors with AVX-512 have at least 1 MiB of L2 a core
+    BLOCK_ROWS = 8 * TILE_ROWS,
+    PACKED_ROWS = 8,  // TILE_ROWS, padded to a size that one instruction copies
     B_FLOATS = BLOCK_DEPTH * BLOCK_COLS,
     A_FLOATS = BLOCK_DEPTH * PACKED_ROWS * (BLOCK_ROWS / TILE_ROWS),
 };
@@ -22,107 +24,174 @@ typedef struct {
     int rows, cols, depth;
 } Block;
 
+// One thread's work.
+typedef struct {
+    const Gemm *gemm;
+    Range rows, cols;
+    int64_t col_step, depth_step;  // the size of a block of b
+    float *panels;                 // b's block, packed: (cols / TILE_COLS, depth, TILE_COLS)
+    float *strips;                 // a's, if a is transposed: (rows / TILE_ROWS, depth, PACKED_ROWS)
+} Work;
+
 int64_t gemm_workspace_floats(const Backend *on) { return (int64_t)cpu_threads(on) * (B_FLOATS + A_FLOATS); }
 
-// Cuts a matrix (depth, cols) into strips (cols / WIDTH, depth, PADDED). The strips lie a multiple of the
-// cache's period apart, so each gets several rows at a time, before its line is pushed out by the others.
+static const float *element(Operand matrix, int64_t row, int64_t col) {
+    return matrix.data + (matrix.transposed ? col * matrix.stride + row : row * matrix.stride + col);
+}
+
+// ---- Packing ----------------------------------------------------------------------------------------------
+
+ALWAYS_INLINE void copy_floats(float *to, const float *from, const int COUNT) {
+    if (COUNT < LANES) memcpy(to, from, COUNT * sizeof(float));
+    UNROLLED for (int i = 0; i + LANES <= COUNT; i += LANES) vec_store(to + i, vec_load(from + i));
+}
+
+// Cuts a matrix (depth, cols) into strips (cols / WIDTH, depth, PADDED). Its rows may be read as far as
+// column `readable`. The strips lie a multiple of the cache's period apart, so each gets several rows at a
+// time, before its line is pushed out by the others.
 ALWAYS_INLINE void pack_strips(float *strips, const float *matrix, int64_t stride, int depth, int cols,
-                               const int WIDTH, const int PADDED) {
+                               int64_t readable, const int WIDTH, const int PADDED) {
     enum { ROWS_AT_A_TIME = 8 };
     for (int first = 0; first < depth; first += ROWS_AT_A_TIME) {
         int rows = (int)min64(ROWS_AT_A_TIME, depth - first);
         float *to = strips + (int64_t)first * PADDED;
         for (int col = 0; col < cols; col += WIDTH, to += (int64_t)depth * PADDED) {
             const float *from = matrix + first * stride + col;
-            if (col + PADDED <= cols)
-                for (int64_t k = 0; k < rows; k++)
-                    memcpy(to + k * PADDED, from + k * stride, PADDED * sizeof(float));
-            else
-                for (int64_t k = 0; k < rows; k++)
-                    for (int i = 0; i < PADDED; i++)
-                        to[k * PADDED + i] = col + i < cols ? from[k * stride + i] : 0;
+            if (rows == ROWS_AT_A_TIME && col + PADDED <= readable) {
+                UNROLLED for (int64_t k = 0; k < ROWS_AT_A_TIME; k++) {
+                    copy_floats(to + k * PADDED, from + k * stride, PADDED);
+                }
+                continue;
+            }
+            for (int64_t k = 0; k < rows; k++)
+                for (int i = 0; i < PADDED; i++)
+                    to[k * PADDED + i] = col + i < cols ? from[k * stride + i] : 0;
         }
     }
 }
 
-// panels (cols / TILE_COLS, depth, TILE_COLS)
-static void pack_b(float *panels, Operand b, Block block) {
-    if (b.transposed) {
-        for (int64_t j = 0; j < block.cols; j += TILE_COLS)
-            transpose(panels + j * block.depth, TILE_COLS, b.data + (block.col + j) * b.stride + block.k,
-                      b.stride, (int)min64(TILE_COLS, block.cols - j), block.depth);
+static void pack_b(float *panels, const Gemm *g, Block block) {
+    if (!g->b.transposed) {
+        pack_strips(panels, element(g->b, block.k, block.col), g->b.stride, block.depth, block.cols,
+                    g->cols - block.col, TILE_COLS, TILE_COLS);
         return;
     }
-    pack_strips(panels, b.data + block.k * b.stride + block.col, b.stride, block.depth, block.cols, TILE_COLS,
-                TILE_COLS);
+    for (int64_t j = 0; j < block.cols; j += TILE_COLS)
+        transpose(panels + j * block.depth, TILE_COLS, element(g->b, block.k, block.col + j), g->b.stride,
+                  (int)min64(TILE_COLS, block.cols - j), block.depth);
 }
 
-// strips (rows / TILE_ROWS, depth, PACKED_ROWS)
-static void pack_transposed_a(float *strips, Operand a, Block block) {
-    pack_strips(strips, a.data + block.k * a.stride + block.row, a.stride, block.depth, block.rows, TILE_ROWS,
-                PACKED_ROWS);
+static void pack_transposed_a(float *strips, const Gemm *g, Block block) {
+    pack_strips(strips, element(g->a, block.row, block.k), g->a.stride, block.depth, block.rows,
+                g->rows - block.row, TILE_ROWS, PACKED_ROWS);
 }
+
+// ---- One block --------------------------------------------------------------------------------------------
 
 // The GELU epilogues, for the (rows, cols) outputs from `offset` on.
 static void finish(const Gemm *g, int64_t offset, int rows, int cols) {
     for (int i = 0; i < rows; i++, offset += g->out_stride) {
-        float *out = g->out + offset;
-        if (g->gelu_out) gelu_row(g->gelu_out + offset, out, cols);
-        if (!g->gelu_before) continue;
-        for (int j = 0; j < cols; j += LANES) {
-            Vec slope = vec_gelu_slope(vec_load_up_to(g->gelu_before + offset + j, cols - j));
-            vec_store_up_to(out + j, slope * vec_load_up_to(out + j, cols - j), cols - j);
-        }
+        if (g->gelu_out) gelu_row(g->gelu_out + offset, g->out + offset, cols);
+        if (g->gelu_before) gelu_row_backward(g->out + offset, g->gelu_before + offset, cols);
     }
 }
 
-static void multiply_block(const Gemm *g, Block block, const float *panels, const float *strips) {
+ALWAYS_INLINE void fetch_tile(const float *tile, int64_t stride) {
+    UNROLLED for (int i = 0; i < TILE_ROWS; i++) fetch_row(tile + i * stride, TILE_COLS);
+}
+
+// A_IS_PACKED is a constant at each call, and so then are the strides in the innermost loop.
+ALWAYS_INLINE void multiply_block(const Work *work, Block block, Ahead next_a, const bool A_IS_PACKED) {
+    const Gemm *g = work->gemm;
     bool first = block.k == 0, last = block.k + block.depth == g->depth;
+    const float *for_epilogue = !last ? NULL : g->gelu_out ? g->gelu_out : g->gelu_before;
     Product tile = {.out_stride = g->out_stride, .b_stride = TILE_COLS, .depth = block.depth};
-    tile.a_row_stride = g->a.transposed ? 1 : g->a.stride;
-    tile.a_depth_stride = g->a.transposed ? PACKED_ROWS : 1;
+    tile.a_row_stride = A_IS_PACKED ? 1 : g->a.stride;
+    tile.a_depth_stride = A_IS_PACKED ? PACKED_ROWS : 1;
     tile.addend_stride = first && g->bias ? 0 : g->out_stride;
     for (int64_t i = 0; i < block.rows; i += TILE_ROWS) {
         int64_t offset = (block.row + i) * g->out_stride + block.col;
         tile.rows = (int)min64(TILE_ROWS, block.rows - i);
-        tile.a = g->a.transposed ? strips + i / TILE_ROWS * block.depth * PACKED_ROWS
-                                 : g->a.data + (block.row + i) * g->a.stride + block.k;
+        tile.a = A_IS_PACKED ? work->strips + i / TILE_ROWS * block.depth * PACKED_ROWS
+                             : element(g->a, block.row + i, block.k);
         for (int64_t j = 0; j < block.cols; j += TILE_COLS) {
             tile.cols = (int)min64(TILE_COLS, block.cols - j);
-            tile.b = panels + j * block.depth;
+            tile.b = work->panels + j * block.depth;
             tile.out = g->out + offset + j;
             tile.addend = !first || g->accumulate ? tile.out : g->bias ? g->bias + block.col + j : NULL;
-            multiply(&tile);
+            if (tile.rows < TILE_ROWS || tile.cols < TILE_COLS) {
+                Product edge = tile;  // a copy, so that `tile` itself can stay in registers
+                multiply(&edge);
+                continue;
+            }
+            fetch_tile(tile.out, g->out_stride);
+            if (for_epilogue) fetch_tile(for_epilogue + offset + j, g->out_stride);
+            fetch_ahead(&next_a);
+            multiply_tile(&tile, 0, 0, TILE_ROWS, TILE_VECTORS);
         }
         if (last) finish(g, offset, tile.rows, block.cols);
     }
 }
+
+// ---- A thread's rectangle ---------------------------------------------------------------------------------
+
+static Block block_at(const Work *work, int64_t row, int64_t col, int64_t k) {
+    return (Block){.row = row,
+                   .col = col,
+                   .k = k,
+                   .rows = (int)min64(BLOCK_ROWS, work->rows.end - row),
+                   .cols = (int)min64(work->col_step, work->cols.end - col),
+                   .depth = (int)min64(work->depth_step, work->gemm->depth - k)};
+}
+
+// Blocks go down the rows, then along the depth, then across the columns. After the last there are no
+// columns.
+static Block next_block(const Work *work, Block block) {
+    if (block.row + block.rows < work->rows.end)
+        return block_at(work, block.row + block.rows, block.col, block.k);
+    if (block.k + block.depth < work->gemm->depth)
+        return block_at(work, work->rows.begin, block.col, block.k + block.depth);
+    return block_at(work, work->rows.begin, block.col + block.cols, 0);
+}
+
+// The next block's part of a, spread over this block's tiles.
+static Ahead a_ahead(Operand a, Block block, Block next) {
+    int64_t tiles = ceil_div(block.rows, TILE_ROWS) * ceil_div(block.cols, TILE_COLS);
+    return ahead_over(tiles, element(a, next.row, next.k), a.stride, a.transposed ? next.depth : next.rows,
+                      a.transposed ? next.rows : next.depth);
+}
+
+static void multiply_rectangle(const Work *work) {
+    const Gemm *g = work->gemm;
+    for (Block block = block_at(work, work->rows.begin, work->cols.begin, 0); block.cols > 0;) {
+        Block next = next_block(work, block);
+        if (block.row == work->rows.begin) pack_b(work->panels, g, block);
+        if (g->a.transposed) {
+            pack_transposed_a(work->strips, g, block);
+            multiply_block(work, block, a_ahead(g->a, block, next), true);
+        } else {
+            multiply_block(work, block, a_ahead(g->a, block, next), false);
+        }
+        block = next;
+    }
+}
+
+// ---- Sharing out ------------------------------------------------------------------------------------------
 
 // The size of the fewest equal pieces, in multiples of `unit` and at most `most`, that cover `total`.
 static int64_t even_piece(int64_t total, int64_t most, int64_t unit) {
     return round_up(ceil_div(total, ceil_div(total, most)), unit);
 }
 
-static void multiply_rectangle(const Gemm *g, Range rows, Range cols, float *scratch) {
+static void multiply_share(const Gemm *g, Range rows, Range cols, float *scratch) {
     if (rows.begin == rows.end || cols.begin == cols.end) return;
-    float *panels = scratch, *strips = scratch + B_FLOATS;
-    // How the depth is cut decides the rounding, so it depends on nothing but the depth.
-    int64_t depth_step = even_piece(g->depth, BLOCK_DEPTH, 16);
-    int64_t most_cols = B_FLOATS / depth_step / TILE_COLS * TILE_COLS;
-    int64_t col_step = even_piece(cols.end - cols.begin, most_cols, TILE_COLS);
-    Block block;
-    for (block.col = cols.begin; block.col < cols.end; block.col += col_step) {
-        block.cols = (int)min64(col_step, cols.end - block.col);
-        for (block.k = 0; block.k < g->depth; block.k += depth_step) {
-            block.depth = (int)min64(depth_step, g->depth - block.k);
-            pack_b(panels, g->b, block);
-            for (block.row = rows.begin; block.row < rows.end; block.row += BLOCK_ROWS) {
-                block.rows = (int)min64(BLOCK_ROWS, rows.end - block.row);
-                if (g->a.transposed) pack_transposed_a(strips, g->a, block);
-                multiply_block(g, block, panels, strips);
-            }
-        }
-    }
+    Work work = {.gemm = g, .rows = rows, .cols = cols, .panels = scratch, .strips = scratch + B_FLOATS};
+    // How the depth is cut decides the rounding, so it must not depend on the rows, columns or threads. A
+    // transposed a is packed again for each block of columns, and so gains from shallower, wider blocks.
+    work.depth_step = even_piece(g->depth, g->a.transposed ? BLOCK_DEPTH / 2 : BLOCK_DEPTH, 16);
+    work.col_step =
+        even_piece(cols.end - cols.begin, B_FLOATS / work.depth_step / TILE_COLS * TILE_COLS, TILE_COLS);
+    multiply_rectangle(&work);
 }
 
 // Into how many bands of rows to cut the output. A thread's time for each unit of depth is its rectangle's
@@ -148,7 +217,7 @@ void gemm(Backend *on, const Gemm *problem) {
     int col_bands = threads / row_bands;
 #pragma omp parallel for num_threads(threads)
     for (int part = 0; part < threads; part++)
-        multiply_rectangle(problem, share_of(problem->rows, TILE_ROWS, part / col_bands, row_bands),
-                           share_of(problem->cols, TILE_COLS, part % col_bands, col_bands),
-                           floats(on->workspace) + (int64_t)part * (B_FLOATS + A_FLOATS));
+        multiply_share(problem, share_of(problem->rows, TILE_ROWS, part / col_bands, row_bands),
+                       share_of(problem->cols, TILE_COLS, part % col_bands, col_bands),
+                       floats(on->workspace) + (int64_t)part * (B_FLOATS + A_FLOATS));
 }

@@ -1,6 +1,7 @@
 // One head's buffers, the copies into and out of them, and the matrix products among them.
 #include "lib/cpu/head.h"
 
+#include "lib/cpu/ahead.h"
 #include "lib/cpu/tile.h"
 #include "lib/dropout.h"
 
@@ -37,24 +38,38 @@ Place output_place(const Head *head, Tensor out) {
     return (Place){out, (int64_t)head->number * size, 0, 1, size};
 }
 
+// Piece number `piece` of one of the head's slots.
+ALWAYS_INLINE float *piece_at(const Head *head, Place place, int slot, int64_t piece) {
+    return floats(place.matrix) + head->first_token * place.matrix.cols + place.column +
+           slot_offset(head->attention, slot, place.matrix.cols) + piece * place.spacing;
+}
+
+// Slots lie far apart, so a copy would wait for each in turn unless it asked for a later one first.
+ALWAYS_INLINE void fetch_later_slot(const Head *head, Place place, int slot, int64_t piece) {
+    enum { SLOTS_AHEAD = 16 };
+    if (slot + SLOTS_AHEAD < head->slots)
+        fetch_row(piece_at(head, place, slot + SLOTS_AHEAD, piece), place.size);
+}
+
 // Whole vectors are stored, so the zeros after one piece are overwritten by the next.
 void gather(const Head *head, float *dense, Place from, int first, int count, float scale) {
-    const float *row = floats(from.matrix) + head->first_token * from.matrix.cols + from.column;
-    for (int i = 0; i < count; i++, dense += head->stride) {
-        const float *slot = row + slot_offset(head->attention, first + i, from.matrix.cols);
-        for (int64_t piece = 0; piece < from.pieces; piece++, slot += from.spacing)
+    for (int slot = first; slot < first + count; slot++, dense += head->stride) {
+        for (int64_t piece = 0; piece < from.pieces; piece++) {
+            fetch_later_slot(head, from, slot, piece);
+            const float *numbers = piece_at(head, from, slot, piece);
             for (int c = 0; c < from.size; c += LANES)
                 vec_store(dense + piece * from.size + c,
-                          vec_load_up_to(slot + c, from.size - c) * vec_set(scale));
+                          vec_load_up_to(numbers + c, from.size - c) * vec_set(scale));
+        }
     }
 }
 
 void scatter(const Head *head, Place to, const float *dense, int first, int count, float scale) {
-    float *row = floats(to.matrix) + head->first_token * to.matrix.cols + to.column;
-    for (int i = 0; i < count; i++, dense += head->stride) {
-        float *slot = row + slot_offset(head->attention, first + i, to.matrix.cols);
-        for (int64_t piece = 0; piece < to.pieces; piece++, slot += to.spacing)
-            copy_scaled(slot, dense + piece * to.size, scale, to.size);
+    for (int slot = first; slot < first + count; slot++, dense += head->stride) {
+        for (int64_t piece = 0; piece < to.pieces; piece++) {
+            fetch_later_slot(head, to, slot, piece);
+            copy_scaled(piece_at(head, to, slot, piece), dense + piece * to.size, scale, to.size);
+        }
     }
 }
 

@@ -70,11 +70,6 @@ void cpu_side_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Tenso
     gemm(on, &product);
 }
 
-void gelu_row(float *out, const float *before, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES)
-        vec_store_up_to(out + i, vec_gelu(vec_load_up_to(before + i, count - i)), count - i);
-}
-
 void cpu_linear_gelu_forward(Backend *on, Gelu *gelu, Tensor in, const Parameter *weight) {
     Gemm product = token_product(on, gelu->before, in, as_stored(weight->value));
     product.bias = values_of(gelu->bias);

@@ -16,6 +16,13 @@
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+// Before a short loop of constant length, so that the arrays which it indexes can live in registers.
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 32")
+#endif
+
 #if defined(__AVX512F__) && !defined(PLAIN_C)
 #include <immintrin.h>
 #define SIMD_NAME "AVX-512"
@@ -175,31 +182,13 @@ ALWAYS_INLINE Vec vec_exp(Vec x) {
     Vec n = rounded - rounder;
     // r = x - n ln 2, with ln 2 in two parts so that the first product is exact.
     Vec r = vec_fma(n, vec_set(2.12194440e-4f), vec_fma(n, vec_set(-0.693359375f), x));
-    Vec series = vec_fma(r, vec_set(1.0f / 720), vec_set(1.0f / 120));
-    series = vec_fma(series, r, vec_set(1.0f / 24));
-    series = vec_fma(series, r, vec_set(1.0f / 6));
-    series = vec_fma(series, r, vec_set(0.5f));
-    series = vec_fma(series, r, vec_set(1));
-    series = vec_fma(series, r, vec_set(1));
+    // Taylor's series, with its coefficients nudged to make the worst error least for |r| <= ln 2 / 2. Its
+    // terms are taken in pairs, which need not wait for each other.
+    Vec squared = r * r;
+    Vec series = vec_fma(r, vec_set(0.00829030573f), vec_set(0.0418979749f));
+    series = vec_fma(series, squared, vec_fma(r, vec_set(0.166676372f), vec_set(0.499991506f)));
+    series = vec_fma(series, squared, vec_fma(r, vec_set(0.999999702f), vec_set(1)));
     return vec_if_less(x, vec_set(-64), vec_set(0), series * vec_shift_to_exponent(rounded));
-}
-
-// GELU is x * gate, with gate = (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)) and u = sqrt(2 / pi) (x + 0.044715
-// x^3).
-#define GELU_LINEAR 1.59576912f  // 2 sqrt(2 / pi)
-#define GELU_CUBIC (GELU_LINEAR * 0.044715f)
-
-ALWAYS_INLINE Vec vec_gelu_gate(Vec x) {
-    Vec twice_u = x * vec_fma(x * x, vec_set(GELU_CUBIC), vec_set(GELU_LINEAR));
-    return vec_set(1) / (vec_set(1) + vec_exp(-vec_max(vec_set(-40), twice_u)));
-}
-
-ALWAYS_INLINE Vec vec_gelu(Vec x) { return x * vec_gelu_gate(x); }
-
-ALWAYS_INLINE Vec vec_gelu_slope(Vec x) {
-    Vec gate = vec_gelu_gate(x);
-    Vec twice_u_slope = vec_fma(x * x, vec_set(3 * GELU_CUBIC), vec_set(GELU_LINEAR));
-    return vec_fma(x * twice_u_slope, gate * (vec_set(1) - gate), gate);
 }
 
 ALWAYS_INLINE float dot(const float *a, const float *b, int64_t count) {

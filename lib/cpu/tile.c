@@ -1,11 +1,5 @@
 #include "lib/cpu/tile.h"
 
-#include <stdbool.h>
-
-#include "lib/numbers.h"
-
-#define UNROLLED _Pragma("GCC unroll 16")
-
 // Stores a tile that is short of rows or ends within a vector.
 static void store_ragged(const Product *p, const float *sums, int row, int col, int rows, int cols) {
     for (int64_t i = 0; i < rows; i++) {
@@ -18,55 +12,26 @@ static void store_ragged(const Product *p, const float *sums, int row, int col, 
     }
 }
 
-// One tile of ROWS by VECTORS. Both are constants at each call, so the sums live in registers.
-ALWAYS_INLINE void multiply_tile(const Product *p, int row, int col, const int ROWS, const int VECTORS) {
+// A tile of at most ROWS by VECTORS, at the product's edge.
+ALWAYS_INLINE void multiply_ragged(const Product *p, int row, int col, const int ROWS, const int VECTORS) {
     int rows = (int)min64(ROWS, p->rows - row), cols = (int)min64((int64_t)VECTORS * LANES, p->cols - col);
-    const float *a[TILE_ROWS], *b = p->b + col;
-    float *out = p->out + row * p->out_stride + col;
-    const int64_t a_step = p->a_depth_stride, b_step = p->b_stride, out_stride = p->out_stride;
     Vec sums[TILE_ROWS][TILE_VECTORS];
-    UNROLLED for (int i = 0; i < ROWS; i++) {
-        a[i] = p->a + (row + min64(i, rows - 1)) * p->a_row_stride;  // a missing row repeats the last
-        UNROLLED for (int64_t j = 0; j < VECTORS; j++) {
-            sums[i][j] = vec_set(0);
-            if (j * LANES % 16 == 0) __builtin_prefetch(out + min64(i, rows - 1) * out_stride + j * LANES, 1);
-        }
-    }
-
-    _Pragma("GCC unroll 4") for (int64_t k = 0, at = 0, depth = p->depth; k < depth;
-                                 k++, at += a_step, b += b_step) {
-        Vec b_row[TILE_VECTORS];
-        UNROLLED for (int64_t j = 0; j < VECTORS; j++) b_row[j] = vec_load(b + j * LANES);
-        UNROLLED for (int i = 0; i < ROWS; i++) {
-            Vec a_value = vec_set(a[i][at]);
-            UNROLLED for (int j = 0; j < VECTORS; j++) sums[i][j] = vec_fma(a_value, b_row[j], sums[i][j]);
-        }
-    }
-
-    float ragged[TILE_ROWS * TILE_COLS];
-    bool whole = rows == ROWS && cols == VECTORS * LANES;
-    if (whole && p->addend) {
-        const float *addend = p->addend + row * p->addend_stride + col;
-        UNROLLED for (int i = 0; i < ROWS; i++) {
-            UNROLLED for (int64_t j = 0; j < VECTORS; j++) sums[i][j] +=
-                vec_load(addend + i * p->addend_stride + j * LANES);
-        }
-    }
-    float *to = whole ? out : ragged;
-    int64_t to_stride = whole ? out_stride : TILE_COLS;
-    UNROLLED for (int i = 0; i < ROWS; i++) {
-        UNROLLED for (int64_t j = 0; j < VECTORS; j++) vec_store(to + i * to_stride + j * LANES, sums[i][j]);
-    }
-    if (!whole) store_ragged(p, ragged, row, col, rows, cols);
+    float spilled[TILE_ROWS * TILE_COLS];
+    sum_tile(sums, p, row, col, rows, ROWS, VECTORS);
+    store_tile(spilled, TILE_COLS, sums, ROWS, VECTORS);
+    store_ragged(p, spilled, row, col, rows, cols);
 }
 
 // All the rows of one strip of columns.
 ALWAYS_INLINE void multiply_strip(const Product *p, int col, const int VECTORS) {
     int row = 0;
-    // Eight rows go as four and four: a tile of two has too few sums to keep the multipliers busy.
-    for (; p->rows - row > 4 && p->rows - row != 8; row += TILE_ROWS)
-        multiply_tile(p, row, col, TILE_ROWS, VECTORS);
-    for (; row < p->rows; row += 4) multiply_tile(p, row, col, 4, VECTORS);
+    if (p->cols - col >= VECTORS * LANES) {
+        // Eight rows go as four and four: a tile of two has too few sums to keep the multipliers busy.
+        for (; p->rows - row >= TILE_ROWS && p->rows - row != 8; row += TILE_ROWS)
+            multiply_tile(p, row, col, TILE_ROWS, VECTORS);
+        for (; p->rows - row >= 4 && p->rows - row != 5; row += 4) multiply_tile(p, row, col, 4, VECTORS);
+    }
+    for (; row < p->rows; row += TILE_ROWS) multiply_ragged(p, row, col, TILE_ROWS, VECTORS);
 }
 
 void multiply(const Product *product) {
@@ -88,8 +53,9 @@ void multiply(const Product *product) {
 ALWAYS_INLINE void transpose_square(float *out, int64_t out_stride, const float *in, int64_t in_stride,
                                     int64_t rows, int64_t cols) {
     Vec square[LANES], zipped[LANES + 1];
-    UNROLLED for (int i = 0; i < LANES; i++) square[i] =
-        i < rows ? vec_load_up_to(in + i * in_stride, cols) : vec_set(0);
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        square[i] = i < rows ? vec_load_up_to(in + i * in_stride, cols) : vec_set(0);
+    }
     UNROLLED for (int width = 1; width < LANES; width *= 2) {
         UNROLLED for (int i = 0; i < LANES; i += 2) {
             zipped[i] = vec_zip_low(square[i / 2], square[(i + LANES) / 2]);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/cpu/simd.h"
+#include "lib/numbers.h"
 
 // The product's sums stay in a tile of registers this large.
 enum { TILE_ROWS = 6, TILE_COLS = TILE_VECTORS * LANES };
@@ -25,3 +26,46 @@ void multiply(const Product *product);
 
 // out (cols, rows) = in (rows, cols) transposed. Each row of `out` is filled with zeros to a whole vector.
 void transpose(float *out, int64_t out_stride, const float *in, int64_t in_stride, int rows, int cols);
+
+// ---- One tile ---------------------------------------------------------------------------------------------
+// ROWS by VECTORS, from (row, col) on. Both sizes are constants at each call, so the sums live in registers.
+
+// If there are fewer `rows` than ROWS, the last is repeated.
+ALWAYS_INLINE void sum_tile(Vec sums[TILE_ROWS][TILE_VECTORS], const Product *p, int row, int col, int rows,
+                            const int ROWS, const int VECTORS) {
+    const float *a = p->a + row * p->a_row_stride, *b = p->b + col;
+    int64_t a_rows[TILE_ROWS];
+    UNROLLED for (int i = 0; i < ROWS; i++) {
+        a_rows[i] = min64(i, rows - 1) * p->a_row_stride;
+        UNROLLED for (int j = 0; j < VECTORS; j++) sums[i][j] = vec_set(0);
+    }
+#pragma GCC unroll 4
+    for (int k = 0; k < p->depth; k++, a += p->a_depth_stride, b += p->b_stride) {
+        UNROLLED for (int i = 0; i < ROWS; i++) {
+            Vec a_value = vec_set(a[a_rows[i]]);
+            UNROLLED for (int64_t j = 0; j < VECTORS; j++) {
+                sums[i][j] = vec_fma(a_value, vec_load(b + j * LANES), sums[i][j]);
+            }
+        }
+    }
+}
+
+ALWAYS_INLINE void store_tile(float *out, int64_t stride, Vec sums[TILE_ROWS][TILE_VECTORS], const int ROWS,
+                              const int VECTORS) {
+    UNROLLED for (int i = 0; i < ROWS; i++) {
+        UNROLLED for (int64_t j = 0; j < VECTORS; j++) vec_store(out + i * stride + j * LANES, sums[i][j]);
+    }
+}
+
+// The tile must lie wholly within the product.
+ALWAYS_INLINE void multiply_tile(const Product *p, int row, int col, const int ROWS, const int VECTORS) {
+    Vec sums[TILE_ROWS][TILE_VECTORS];
+    sum_tile(sums, p, row, col, ROWS, ROWS, VECTORS);
+    if (p->addend) {
+        UNROLLED for (int i = 0; i < ROWS; i++) {
+            const float *addend = p->addend + (row + i) * p->addend_stride + col;
+            UNROLLED for (int64_t j = 0; j < VECTORS; j++) sums[i][j] += vec_load(addend + j * LANES);
+        }
+    }
+    store_tile(p->out + row * p->out_stride + col, p->out_stride, sums, ROWS, VECTORS);
+}

@@ -1,5 +1,6 @@
 // The CPU's GEMM, vector functions and classifier, at sizes that the small models of other tests do not
 // reach.
+#include "lib/cpu/cpu.h"
 #include "lib/cpu/gemm.h"
 #include "lib/cpu/simd.h"
 #include "lib/memory.h"
@@ -60,8 +61,8 @@ static double gemm_error(Backend *on, int64_t rows, int64_t cols, int64_t depth,
 }
 
 static void check_gemm(void) {
-    static const int shapes[][3] = {{1, 1, 1},     {7, 17, 3},     {8, 49, 16},
-                                    {205, 33, 70}, {13, 850, 400}, {20, 9, 1200}};
+    static const int shapes[][3] = {{1, 1, 1},      {7, 17, 3},    {8, 49, 16},     {205, 33, 70},
+                                    {13, 850, 400}, {20, 9, 1200}, {110, 1100, 270}};
     Backend *on = cpu_backend_create(&(BackendOptions){.threads = 2}, &setup_error);
     MUST(on);
     on->workspace =
@@ -82,20 +83,31 @@ static float first_lane(Vec x) {
     return lanes[0];
 }
 
+static float gelu_of(float x) {
+    float out = 0;
+    gelu_row(&out, &x, 1);
+    return out;
+}
+
+static float gelu_slope_of(float x) {
+    float gradient = 1;
+    gelu_row_backward(&gradient, &x, 1);
+    return gradient;
+}
+
 static void check_functions(void) {
     double exp_error = 0, gelu_error = 0, slope_error = 0;
     for (int i = -64000; i <= 88000; i++) {
         float x = (float)i / 1000;
         exp_error = fmax(exp_error, fabs(first_lane(vec_exp(vec_set(x))) / exp((double)x) - 1));
-        gelu_error = fmax(gelu_error, fabs(first_lane(vec_gelu(vec_set(x))) - exact_gelu(x)) / fmax(1, x));
-        slope_error = fmax(slope_error, fabs(first_lane(vec_gelu_slope(vec_set(x))) - exact_gelu_slope(x)));
+        gelu_error = fmax(gelu_error, fabs(gelu_of(x) - exact_gelu(x)) / fmax(1, x));
+        slope_error = fmax(slope_error, fabs(gelu_slope_of(x) - exact_gelu_slope(x)));
     }
     check(exp_error < 3e-7, "exp from -64 to 88 (%.1e)", exp_error);
     check(gelu_error < 3e-7 && slope_error < 3e-6, "GELU (%.1e) and its slope (%.1e)", gelu_error,
           slope_error);
     check(first_lane(vec_exp(vec_set(-INFINITY))) == 0, "a masked score gets a weight of exactly 0");
-    check(isnan(first_lane(vec_exp(vec_set(NAN)))) && isnan(first_lane(vec_gelu(vec_set(NAN)))),
-          "exp and GELU pass NaN on");
+    check(isnan(first_lane(vec_exp(vec_set(NAN)))) && isnan(gelu_of(NAN)), "exp and GELU pass NaN on");
 }
 
 int main(void) {
