@@ -1,11 +1,13 @@
 // GPT-2 with swappable attention: the whole training algorithm, from top to bottom.
 //
-//   1. parameters    2. memory    3. forward    4. backward    5. update    6. training loop    7. main
+//   1. parameters    2. forward    3. backward    4. update    5. the training loop    6. main
 //
-// The arithmetic is done by a backend, `on`, through the table of operations in lib/backend.h. The same code
-// drives the CPU and a GPU. Each layer's kind of attention is a file in lib/attention/. Under mpirun,
-// several processes, the ranks, run all of this side by side: each takes a portion of the rows, and they sum
-// their gradients.
+// Keep two headers at hand. lib/model.h has the Model and its Blocks. lib/backend.h has the operations that
+// do the arithmetic: `on` is the backend that they run on, a CPU or a GPU, and outputs come first among their
+// arguments. Each kind of attention is a file in lib/attention/.
+//
+// Under mpirun several processes, the ranks, run all of this side by side: each takes a portion of the rows,
+// and they sum their gradients. With one process, whatever mentions ranks does nothing.
 //
 // Shapes: B rows of T tokens, N = B * T, C channels, V token ids. A name that starts with d_ is the gradient
 // of the loss with respect to the thing so named.
@@ -24,10 +26,11 @@
 #include "lib/numbers.h"
 #include "lib/ranks.h"
 
-static const Tensor none = {0};
+static const Tensor none = {0};  // for an argument that an operation can do without
 
 // ---- 1. Parameters ----------------------------------------------------------------------------------------
-// Names and shapes are those of Hugging Face's GPT-2, so a matrix is (in, out).
+// Names and shapes are those of Hugging Face's GPT-2, so a matrix is (in, out). A declaration ends with the
+// starting values: a matrix's deviation, or a vector's mean and deviation. It allocates nothing yet.
 
 static Parameter *declare_bias(Model *model, const char *name, int64_t size) {
     return model->config.bias ? declare_vector(&model->parameters, name, size, 0, 0) : NULL;
@@ -39,7 +42,7 @@ static void declare_norm(Model *model, Norm *norm, const char *gain_name, const 
     norm->epsilon = (float)model->config.norm_epsilon;
 }
 
-// The norm that follows a block's MLP.
+// The norm that follows a block's MLP: the next block's first, or after the last block the final one.
 static Norm *norm_after(Model *model, int layer) {
     return layer + 1 < model->config.layers ? &model->blocks[layer + 1].ln_1 : &model->ln_f;
 }
@@ -64,8 +67,9 @@ static bool declare_block(Model *model, int layer, Error *error) {
     block->fc = declare_matrix(parameters, "mlp.c_fc.weight", C, 4 * C, 0.02);
     block->gelu.bias = declare_bias(model, "mlp.c_fc.bias", 4 * C);
     block->fc_proj = declare_matrix(parameters, "mlp.c_proj.weight", 4 * C, C, branch_deviation);
-    norm_after(model, layer)->branch_bias = declare_bias(model, "mlp.c_proj.bias", C);
-    norm_after(model, layer)->dropout_site = dropout_site(layer, SITE_MLP_BRANCH);
+    Norm *next = norm_after(model, layer);
+    next->branch_bias = declare_bias(model, "mlp.c_proj.bias", C);
+    next->dropout_site = dropout_site(layer, SITE_MLP_BRANCH);
     return true;
 }
 
@@ -76,6 +80,7 @@ bool model_create(Model *model, const ModelConfig *config, ModelUse use, Backend
     model->blocks = calloc(config->layers, sizeof(Block));
     if (!model->blocks) return OUT_OF_MEMORY(error);
 
+    // The embeddings: a row of wte for each token id, and of wpe for each position.
     model->wte = declare_matrix(parameters, "wte.weight", config->vocab, config->channels, 0.02);
     if (config->position == POSITION_LEARNED)
         model->wpe = declare_matrix(parameters, "wpe.weight", config->positions, config->channels, 0.02);
@@ -94,79 +99,7 @@ void model_free(Model *model) {
     parameters_free(&model->parameters);
 }
 
-// Each weight but wpe's takes one multiply-add forward and two backward.
-double model_flops_per_token(const Model *model) {
-    int64_t weights = parameters_total(&model->parameters) - (model->wpe ? parameter_size(model->wpe) : 0);
-    double flops = 6.0 * (double)weights;
-    for (int layer = 0; layer < model->config.layers; layer++)
-        flops += attention_flops_per_token(&model->blocks[layer].attention, model->use.length);
-    return flops;
-}
-
-// ---- 2. Memory --------------------------------------------------------------------------------------------
-// Everything is laid out once, so a step allocates nothing.
-
-// A tensor that the backward pass needs has memory of its own. Any other takes that of `shared`, if there is
-// one.
-static Tensor own_or_shared(Memory *memory, bool needed, const Tensor *shared, int64_t rows, int64_t cols) {
-    return needed || !shared ? memory_activation(memory, rows, cols) : *shared;
-}
-
-static void plan_block(Model *model, Memory *memory, Block *block, int rows) {
-    ModelUse use = model->use;
-    int64_t N = (int64_t)rows * use.length, C = model->config.channels;
-    bool keep_gelu = use.training && use.recompute < RECOMPUTE_GELU;
-    bool keep_norms = use.training && use.recompute < RECOMPUTE_GELU_AND_NORMS;
-    const Block *first = block == model->blocks ? NULL : model->blocks;
-
-    block->ln_1.sum = own_or_shared(memory, use.training || use.inspecting, &model->ln_f.sum, N, C);
-    block->ln_1.out = own_or_shared(memory, keep_norms, &model->ln_f.out, N, C);
-    attention_plan(&block->attention, memory, rows, use.length);
-    block->ln_2.sum = own_or_shared(memory, use.training, &model->ln_f.sum, N, C);
-    block->ln_2.out = own_or_shared(memory, keep_norms, &model->ln_f.out, N, C);
-    block->gelu.before = own_or_shared(memory, use.training, first ? &first->gelu.before : NULL, N, 4 * C);
-    block->gelu.out = own_or_shared(memory, keep_gelu, first ? &first->gelu.out : NULL, N, 4 * C);
-}
-
-static void plan_model(Model *model, Memory *memory, int rows) {
-    Backend *on = model->on;
-    int64_t N = (int64_t)rows * model->use.length, C = model->config.channels;
-    parameters_plan(&model->parameters, memory, model->use.training);
-    model->branch = memory_activation(memory, N, C);
-    model->ln_f.sum = memory_activation(memory, N, C);
-    model->ln_f.out = memory_activation(memory, N, C);
-
-    int64_t workspace_bytes = 0, widest = 4 * C;
-    for (int layer = 0; layer < model->config.layers; layer++) {
-        Block *block = &model->blocks[layer];
-        plan_block(model, memory, block, rows);
-        Workload workload = {rows, model->use.length, (int)C, model->config.vocab, &block->attention.problem};
-        workspace_bytes = max64(workspace_bytes, on->workspace_bytes(on, &workload));
-        widest = max64(widest, block->attention.problem.qkv.cols);
-    }
-    on->workspace = memory_tensor(memory, 1, ceil_div(workspace_bytes, sizeof(float)), FP32);
-    if (!model->use.training) return;
-    model->d_stream = memory_activation(memory, N, C);
-    model->d_wide = memory_activation(memory, N, widest);
-    if (model->use.dropout) model->d_dropped = memory_activation(memory, N, C);
-}
-
-double model_memory_bytes(Model *model, int rows) {
-    Memory count = {.on = model->on};
-    plan_model(model, &count, rows);
-    return count.bytes;
-}
-
-bool model_allocate(Model *model, Error *error) {
-    Memory memory = {.on = model->on, .allocating = true};
-    plan_model(model, &memory, model->use.rows);
-    if (memory.exhausted) return OUT_OF_MEMORY(error);
-    for (int layer = 0; layer < model->config.layers; layer++)
-        if (!attention_start(model->on, &model->blocks[layer].attention, error)) return false;
-    return true;
-}
-
-// ---- 3. Forward -------------------------------------------------------------------------------------------
+// ---- 2. Forward -------------------------------------------------------------------------------------------
 // A block adds two branches to the residual stream (N, C):
 //
 //     stream += attention(ln_1(stream))
@@ -176,28 +109,32 @@ bool model_allocate(Model *model, Error *error) {
 // its ln_1 already done, and ends by doing the next block's.
 
 static void block_forward(Backend *on, Block *block, Norm *next, Tensor branch) {
-    Tensor heads = attention_forward(on, &block->attention, block->ln_1.out);
-    on->linear_forward(on, branch, heads, block->attention_proj, NULL);
-    on->norm_forward(on, &block->ln_2, block->ln_1.sum, branch);
+    Tensor heads = attention_forward(on, &block->attention, block->ln_1.out);  // (N, C)
+    on->linear_forward(on, branch, heads, block->attention_proj, NULL);        // (N, C)
+    on->norm_forward(on, &block->ln_2, block->ln_1.sum, branch);               // stream += branch; ln_2
 
     on->linear_gelu_forward(on, &block->gelu, block->ln_2.out, block->fc);  // (N, 4C)
-    on->linear_forward(on, branch, block->gelu.out, block->fc_proj, NULL);
-    on->norm_forward(on, next, block->ln_2.sum, branch);
+    on->linear_forward(on, branch, block->gelu.out, block->fc_proj, NULL);  // (N, C)
+    on->norm_forward(on, next, block->ln_2.sum, branch);                    // stream += branch; the next norm
 }
 
 // Normalises a stream that is already in norm->sum.
 static void normalise(Backend *on, Norm *norm) { on->norm_forward(on, norm, norm->sum, none); }
 
+// From tokens (B, T) to ln_f.out (N, C). The logits (N, V) are too large to keep, so `classify` makes them a
+// few rows at a time, and takes the loss as it goes.
 void model_forward(Model *model, const Batch *batch) {
     Backend *on = model->on;
+    Norm *first = &model->blocks[0].ln_1;
     on->load_batch(on, batch);
-    on->embed_forward(on, model->blocks[0].ln_1.sum, model->wte, model->wpe);
-    if (batch->dropout.rate > 0) on->drop(on, model->blocks[0].ln_1.sum, SITE_EMBEDDING);
-    normalise(on, &model->blocks[0].ln_1);
+    on->embed_forward(on, first->sum, model->wte, model->wpe);  // the stream begins
+    if (batch->dropout.rate > 0) on->drop(on, first->sum, SITE_EMBEDDING);
+    normalise(on, first);
     for (int layer = 0; layer < model->config.layers; layer++)
         block_forward(on, &model->blocks[layer], norm_after(model, layer), model->branch);
 }
 
+// The mean loss over `windows` rows of the loader's tokens, with no gradients.
 bool model_evaluate(Model *model, double *loss, const Loader *loader, int64_t windows, Batch *batch,
                     Error *error) {
     Backend *on = model->on;
@@ -214,7 +151,7 @@ bool model_evaluate(Model *model, double *loss, const Loader *loader, int64_t wi
     return true;
 }
 
-// ---- 4. Backward ------------------------------------------------------------------------------------------
+// ---- 3. Backward ------------------------------------------------------------------------------------------
 // The forward pass in reverse. An addition hands its gradient unchanged to both of its terms, so d_stream is
 // also the gradient of whichever branch was added last, and each norm adds what came back through its branch.
 
@@ -227,23 +164,30 @@ static Tensor norm_backward(Model *model, Norm *norm, Tensor d_out) {
     return dropping ? model->d_dropped : model->d_stream;
 }
 
-// From the gradient of the block's MLP branch to that of the branch before the block.
+// To save memory, --recompute lets later blocks overwrite an output that is cheap to make again.
+static Tensor output_of_norm(Model *model, Norm *norm) {
+    if (model->use.recompute >= RECOMPUTE_GELU_AND_NORMS) normalise(model->on, norm);
+    return norm->out;
+}
+
+// From the gradient of the block's MLP branch to that of the branch before the block. Each linear layer adds
+// in^T * d_out to its weight's gradient, and passes d_out * weight^T back.
 static Tensor block_backward(Model *model, Block *block, Tensor d_branch) {
     Backend *on = model->on;
-    Tensor d_narrow = model->branch;
-    Tensor d_hidden = tensor_view(model->d_wide, 0, block->gelu.out.rows, block->gelu.out.cols);
-    bool norms_were_dropped = model->use.recompute >= RECOMPUTE_GELU_AND_NORMS;
+    // Each of these is used up before the next is made, so they can share memory.
+    Tensor d_normalised = model->branch, d_heads = model->branch;                                 // (N, C)
+    Tensor d_hidden = tensor_view(model->d_wide, 0, block->gelu.out.rows, block->gelu.out.cols);  // (N, 4C)
 
     if (model->use.recompute >= RECOMPUTE_GELU) on->gelu_recompute(on, &block->gelu);
     on->gelu_linear_backward(on, d_hidden, &block->gelu, block->fc_proj, d_branch);
-    if (norms_were_dropped) normalise(on, &block->ln_2);
-    on->linear_backward(on, d_narrow, block->fc, NULL, d_hidden, block->ln_2.out);
-    d_branch = norm_backward(model, &block->ln_2, d_narrow);
+    on->linear_backward(on, d_normalised, block->fc, NULL, d_hidden, output_of_norm(model, &block->ln_2));
+    d_branch = norm_backward(model, &block->ln_2, d_normalised);
 
-    on->linear_backward(on, d_narrow, block->attention_proj, NULL, d_branch, block->attention.problem.out);
-    if (norms_were_dropped) normalise(on, &block->ln_1);
-    attention_backward(on, d_narrow, &block->attention, d_narrow, block->ln_1.out, model->d_wide);
-    return norm_backward(model, &block->ln_1, d_narrow);
+    Tensor heads = block->attention.problem.out;
+    on->linear_backward(on, d_heads, block->attention_proj, NULL, d_branch, heads);
+    attention_backward(on, d_normalised, &block->attention, d_heads, output_of_norm(model, &block->ln_1),
+                       model->d_wide);
+    return norm_backward(model, &block->ln_1, d_normalised);
 }
 
 // The parameters from `first` to just before `end` have all the gradient that this batch gives them. If it
@@ -253,6 +197,7 @@ static void gradients_are_complete(Model *model, const Parameter *first, const P
     if (on->batch.ends_step) on->sum_over_ranks(on, parameters_gradients(&model->parameters, first, end));
 }
 
+// Forward and backward: adds loss_scale times the gradient of the batch's summed loss to each parameter's.
 void model_accumulate(Model *model, const Batch *batch, float loss_scale) {
     Backend *on = model->on;
     model_forward(model, batch);
@@ -262,7 +207,8 @@ void model_accumulate(Model *model, const Batch *batch, float loss_scale) {
     on->classify(on, d_normalised, model->wte, model->ln_f.out, loss_scale);
     on->zero(on, model->d_stream);
     Tensor d_branch = norm_backward(model, &model->ln_f, d_normalised);
-    const Parameter *completed = NULL;
+
+    const Parameter *completed = NULL;  // the parameters from here to the last are done with
     for (int layer = model->config.layers - 1; layer >= 0; layer--) {
         Block *block = &model->blocks[layer];
         d_branch = block_backward(model, block, d_branch);
@@ -273,7 +219,7 @@ void model_accumulate(Model *model, const Batch *batch, float loss_scale) {
     gradients_are_complete(model, model->wte, completed);
 }
 
-// ---- 5. Update --------------------------------------------------------------------------------------------
+// ---- 4. Update --------------------------------------------------------------------------------------------
 
 // How much of the way from the final rate up to the peak the schedule stands at, after the warm-up.
 static double schedule_height(const Optimiser *optimiser, int64_t step, int64_t steps) {
@@ -283,20 +229,21 @@ static double schedule_height(const Optimiser *optimiser, int64_t step, int64_t 
         case SCHEDULE_COSINE: return (1 + cos(M_PI * progress)) / 2;
         case SCHEDULE_LINEAR: return 1 - progress;
         case SCHEDULE_WSD:
-            return step < decay_start
-                       ? 1
-                       : 1 - sqrt((double)(step - decay_start) / (double)(steps - decay_start));
+            if (step < decay_start) return 1;
+            return 1 - sqrt((double)(step - decay_start) / (double)(steps - decay_start));
         default: return 1;
     }
 }
 
+// A straight climb during the warm-up, and then the schedule.
 double learning_rate_at(const Optimiser *optimiser, int64_t step, int64_t steps) {
     if (step < optimiser->warmup) return optimiser->lr * (double)(step + 1) / (double)optimiser->warmup;
     double fall = optimiser->lr * (1 - optimiser->final_lr_fraction);
     return optimiser->lr - fall * (1 - schedule_height(optimiser, step, steps));
 }
 
-// For each weight w with gradient g:
+// AdamW. The whole gradient is first scaled down to a norm of `clip`, if it is longer. Then for each weight
+// w, with gradient g, running means m of g and v of g^2 give the step:
 //     m = beta1 m + (1 - beta1) g,    v = beta2 v + (1 - beta2) g^2,
 //     w -= lr (decay * w + (m / correction1) / (sqrt(v / correction2) + epsilon)).
 void model_update(Model *model, const Optimiser *optimiser, int64_t step, double learning_rate,
@@ -315,25 +262,35 @@ void model_update(Model *model, const Optimiser *optimiser, int64_t step, double
     model->on->adamw(model->on, model->parameters.table, model->parameters.count, &adamw);
 }
 
-// ---- 6. The training loop ---------------------------------------------------------------------------------
+// ---- 5. The training loop ---------------------------------------------------------------------------------
 
 // This rank's portion of a step's rows goes through the model --batch at a time. Scaling each by the step's
 // whole count of tokens makes the gradients, over all batches and ranks, add up to that of the mean loss.
 static bool accumulate_step(Job *job, int64_t step, Error *error) {
     const Options *options = &job->options;
     int64_t rows = options->tokens_per_step / options->context;
-    int64_t first_draw = options->overfit ? 0 : step * rows;
+    int64_t first_draw = options->overfit ? 0 : step * rows;  // in the loader's shuffled order of rows
     Batch batch = job->batch;  // a copy, so that validation and sampling never see the dropout
     Portion own = own_portion(rows);
     for (int64_t row = own.first; row < own.end; row += options->batch) {
         if (!loader_fill(&job->train, &batch, first_draw + row, options->batch, error)) return false;
         batch.dropout = batch_dropout(options->dropout, options->seed, step, row);
         batch.ends_step = row + options->batch == own.end;
-        if (batch.ends_step && !ranks_meet(error))
-            return false;  // no sum may start that a rank will not join
+        // A rank that has failed would leave the others waiting in the sum for ever, so they check first.
+        if (batch.ends_step && !ranks_meet(error)) return false;
         model_accumulate(&job->model, &batch, (float)(1 / (double)options->tokens_per_step));
     }
     return true;
+}
+
+// An update with a NaN would spoil every weight, so the run stops before it.
+static bool check_finite(const StepResult *result, int64_t step, Error *error) {
+    if (isfinite(result->loss) && isfinite(result->gradient_norm)) return true;
+    error_set(error, STATUS_DIVERGED,
+              "step %" PRId64 " diverged: the loss is %g and the gradient's norm %g. "
+              "Try a lower --lr or a longer --warmup.",
+              step + 1, result->loss, result->gradient_norm);
+    return false;
 }
 
 bool train_step(Job *job, StepResult *result, int64_t step, Error *error) {
@@ -348,21 +305,15 @@ bool train_step(Job *job, StepResult *result, int64_t step, Error *error) {
         return false;
     result->loss = totals.loss / tokens;
     result->gradient_norm = sqrt(totals.squared_norm);
-    if (!isfinite(result->loss) || !isfinite(result->gradient_norm)) {
-        error_set(
-            error, STATUS_DIVERGED,
-            "step %" PRId64
-            " diverged: the loss is %g and the gradient's norm %g. Try a lower --lr or a longer --warmup.",
-            step + 1, result->loss, result->gradient_norm);
-        return false;
-    }
+    if (!check_finite(result, step, error)) return false;
+
     result->learning_rate = learning_rate_at(&options->optimiser, step, options->steps);
     model_update(model, &options->optimiser, step, result->learning_rate, result->gradient_norm);
     result->seconds = seconds_now() - began;
     return true;
 }
 
-#ifndef TESTING
+#ifndef TESTING  // tests and benchmarks bring a main of their own
 
 static bool validate(Job *job, Run *run, Error *error) {
     double loss = 0;
@@ -385,7 +336,7 @@ static bool pause_after_step(Job *job, Run *run, Error *error) {
 }
 
 static bool training_loop(Job *job, Run *run, Error *error) {
-    if (!run->resumed && !pause_after_step(job, run, error)) return false;
+    if (!run->resumed && !pause_after_step(job, run, error)) return false;  // the untrained model's loss
     while (run->step < job->options.steps) {
         if (!run_heed_signals(run, error)) return false;
         StepResult result;
@@ -402,7 +353,7 @@ static bool train(Job *job, Error *error) {
     return run_close(&run, ok, error);
 }
 
-// ---- 7. Main ----------------------------------------------------------------------------------------------
+// ---- 6. Main ----------------------------------------------------------------------------------------------
 
 static bool perform(Job *job, Error *error) {
     if (job->options.help) return command_help(&job->options);

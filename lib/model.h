@@ -1,4 +1,4 @@
-// The model's data, and the functions of train_gpt2.c that the commands and the tests call.
+// The model's data, and the functions of train_gpt2.c and lib/model_plan.c that the commands and tests call.
 #pragma once
 
 #include "lib/attention/attention.h"
