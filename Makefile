@@ -1,4 +1,4 @@
-# `make` builds what this machine can. The README lists the other targets, and docs/building.md the variables.
+# `make` builds what this machine can. `make help` lists the other targets, and docs/building.md the variables.
 
 BUILD ?= build
 BIN ?= .
@@ -52,7 +52,7 @@ CUDA_SOURCES := $(filter-out lib/cuda/$(if $(WITH_NCCL),no_nccl,nccl).cu,$(wildc
 ON_GPU := $(patsubst %,$(BUILD)/%.o,$(filter lib/cuda/flash_%,$(CUDA_SOURCES)) $(filter-out lib/cuda/flash_%,$(CUDA_SOURCES)) train_gpt2.cu)
 
 .PHONY: all cpu cuda gpu-check run compare test test-full test-programs bench bench-steps bench-limits bench-ranks bench-cuda
-.PHONY: install uninstall dist lint format clean FORCE
+.PHONY: install uninstall dist lint format clean help FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -211,7 +211,7 @@ format:
 # The programs and the scripts stay together as in a checkout, since the scripts find the programs by that.
 PREFIX ?= /usr/local
 TOGETHER = $(DESTDIR)$(PREFIX)/libexec/attn.c
-PROGRAMS = train_gpt2 $(if $(NVCC),train_gpt2cu)
+PROGRAMS = $(strip train_gpt2 $(if $(NVCC),train_gpt2cu))
 
 install: $(PROGRAMS:%=$(BIN)/%)
 	@mkdir -p "$(TOGETHER)/dev/comparing" "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/share/doc/attn.c"
@@ -237,3 +237,7 @@ dist:
 
 clean:
 	rm -rf $(BUILD) train_gpt2 test_gpt2 train_gpt2cu test_gpt2cu
+
+# The manual's table of targets, without its markup.
+help:
+	@sed -n 's/\[\([^]]*\)\]([^)]*)/\1/g; s/`//g; s/^| \(make [^|]*\) | \(.*\) |$$/\1: \2/p' docs/building.md

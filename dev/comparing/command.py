@@ -15,14 +15,19 @@ from comparing.study import Study, parse_arms
 
 DEFAULT_SEEDS = 5
 EXAMPLE = """example:
-  compare run --out runs/study --arm standard --arm diff --arm 'alibi=--attention diff --position alibi' \\
+  %(prog)s run --out runs/study --arm standard --arm diff --arm 'alibi=--attention diff --position alibi' \\
       -- --train my.txt --steps 1000
-  compare report runs/study"""
+  %(prog)s report runs/study"""
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message}. See `{self.prog} --help`.")
+
+
+def own_name() -> str:
+    """What to type to run this program."""
+    return shlex.quote(sys.argv[0])
 
 
 def count(text: str) -> int:
@@ -45,13 +50,13 @@ def rates(text: str) -> list[float]:
 
 
 def make_parser() -> Parser:
-    parser = Parser("compare", epilog=EXAMPLE, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(own_name(), epilog=EXAMPLE, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
 
     run = commands.add_parser(
         "run",
         help="train each arm under each seed",
-        usage="compare run --out DIR --arm ARM... [options] -- COMMON TRAINING OPTIONS",
+        usage="%(prog)s --out DIR --arm ARM... [options] -- COMMON TRAINING OPTIONS",
         description="Trains what DIR lacks. Repeat it after an interruption, or with more seeds or arms.",
         allow_abbrev=False,
     )
@@ -111,7 +116,7 @@ def command_run(arguments: argparse.Namespace, common: list[str]) -> None:
             print(f"note: the study keeps its arms, and {baseline} stays the baseline")
         study.write()
         run_study(study, trainer, arguments.jobs, run_bytes)
-    print(f"All runs have ended. `compare report {shlex.quote(str(folder))}` gives the result.")
+    print(f"All runs have ended. `{own_name()} report {shlex.quote(str(folder))}` gives the result.")
 
 
 def perform(words: list[str]) -> None:
@@ -121,7 +126,7 @@ def perform(words: list[str]) -> None:
         advice = (
             "Training options go after `--`."
             if arguments.command == "run"
-            else "See `compare report --help`."
+            else f"See `{own_name()} report --help`."
         )
         raise BadInput(f"{unknown[0]} is not an option of `compare {arguments.command}`. {advice}")
     if arguments.command == "run":

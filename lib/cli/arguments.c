@@ -94,8 +94,8 @@ static bool parse_one(Argument *argument, const Syntax *syntax, int count, char 
     const char *word = words[(*at)++], *equals = strchr(word, '=');
     if (word[0] != '-' || word[1] == '\0')
         return BAD_INPUT(error,
-                         "'%s' belongs to no option. If it came from a glob, put the glob in quotes; "
-                         "otherwise see %s --help.",
+                         "'%s' belongs to no option. Put the option's name before it, "
+                         "and a glob in quotes. See %s --help.",
                          word, syntax->command);
     snprintf(argument->label, sizeof argument->label, "%.*s", (int)strcspn(word, "="), word);
     if (!find_option(argument, syntax, error)) return false;

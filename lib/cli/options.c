@@ -47,7 +47,7 @@ static const Field step_fields[] = {
     {"steps", "updates; -1 is one epoch", FIELD_INT64, AT(steps), -1, 1e9, .short_flag = "x"},
     {"batch", "rows that go through the model at once, in each process", FIELD_INT, AT(batch), 1, 1 << 20,
      FOR_SCORING, "b"},
-    {"tokens-per-step", "a multiple of batch x context x processes; by default one", FIELD_INT64,
+    {"tokens-per-step", "a multiple of batch x context x processes; by default just that", FIELD_INT64,
      AT(tokens_per_step), -1, 4e9, FIXED | DERIVED, "d"},
     {"seed", "of the starting weights, the order of data and samples", FIELD_INT64, AT(seed), 0, MOST,
      .flags = FOR_SAMPLE | FIXED},
@@ -171,7 +171,7 @@ static const struct {
     const char *word, *usage, *summary;
     bool (*offers)(const FieldGroup *group, const Field *field);
 } commands[] = {
-    [COMMAND_TRAIN] = {"", "--train DATA", "train a model", for_training},
+    [COMMAND_TRAIN] = {"train", "--train DATA", "train a model", for_training},
     [COMMAND_EVAL] = {"eval", "eval --init MODEL --val DATA", "print a model's loss as JSON", for_eval},
     [COMMAND_SAMPLE] = {"sample", "sample --init MODEL --prompt TEXT", "continue a text", for_sample},
     [COMMAND_TOKENIZE] = {"tokenize", "tokenize --out PREFIX FILE...", "write text as token shards",
@@ -269,14 +269,15 @@ static bool apply(Options *options, Arguments *arguments, Error *error) {
 }
 
 static Syntax syntax_of(Command command, char *name, size_t size) {
-    snprintf(name, size, "%s%s%s", program_name, command == COMMAND_TRAIN ? "" : " ", commands[command].word);
+    snprintf(name, size, command == COMMAND_TRAIN ? "%s" : "%s %s", program_name, commands[command].word);
     return (Syntax){name, groups, commands[command].offers, command == COMMAND_TOKENIZE};
 }
 
 bool options_parse(Options *options, int argc, char **argv, Error *error) {
-    Command command = COMMAND_TRAIN;
-    for (int i = 1; argc > 1 && i < COUNT_OF(commands); i++)
-        if (strcmp(argv[1], commands[i].word) == 0) command = (Command)i;
+    Command command = COMMAND_TRAIN;  // its word may be left out
+    int first = 1;                    // of the options
+    for (int i = 0; argc > 1 && i < COUNT_OF(commands); i++)
+        if (strcmp(argv[1], commands[i].word) == 0) command = (Command)i, first = 2;
     *options = small_defaults(command);
     for (int i = 1; i < argc; i++) {
         options->help |= strcmp(argv[i], "--help") == 0 ||
@@ -287,7 +288,6 @@ bool options_parse(Options *options, int argc, char **argv, Error *error) {
 
     char name[64];
     Syntax syntax = syntax_of(command, name, sizeof name);
-    int first = command == COMMAND_TRAIN ? 1 : 2;
     return (command != COMMAND_TRAIN || llmc_refuse_flags(argc, argv, error)) &&
            arguments_parse(&options->arguments, &syntax, argc - first, argv + first, error) &&
            apply(options, &options->arguments, error);

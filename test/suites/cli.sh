@@ -163,6 +163,7 @@ refuses "--steps is '1.5'. Use a whole number" train --steps 1.5
 refuses "--lr needs a value" train --lr
 refuses "--qk-norm takes no value" train --qk-norm=1
 refuses "--tokens-per-step is 100" train --tokens-per-step 100
+check "the word train may be given" cmp <("$program" train --layers 1 --dry-run) <("$program" --layers 1 --dry-run)
 refuses "'stray' belongs to no option" train stray
 refuses "--lr is not an option of this command" evaluate --init base/latest --lr 1
 refuses "there is nothing to train on" "$program"

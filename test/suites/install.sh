@@ -30,7 +30,13 @@ compares() {
         --train text.txt --layers 1 --channels 16 --context 8 --steps 5 &&
         "$1/bin/attn-compare" report study && has study/summary.json '"p_holm": ' && [ -s study/plots/maps.png ]
 }
+advice_works() {
+    local advice
+    advice=$(PATH=$prefix/bin:$PATH attn-compare run --out study | sed -n 's/^All runs have ended. .\(.*\). gives the result.$/\1/p')
+    [ "$advice" = "attn-compare report study" ]
+}
 check "the tarball's copy trains and compares" compares "$prefix"
+check "its advice names the installed command" advice_works
 check "the checkout's copy does too" compares "$scratch/stage/usr"
 check "Python's packages stay out of the installed tree" [ ! -e "$prefix/libexec/attn.c/.venv" ]
 

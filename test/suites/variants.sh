@@ -2,6 +2,7 @@
 # The attention variants and dropout as a user meets them: training, eval, sample, resuming and refusals.
 # shellcheck source=test/suites/common.sh
 source "$(dirname "$0")/common.sh"
+source test/suites/files.sh
 program=$root/train_gpt2
 cd "$scratch" || exit 1
 cp "$root/train_gpt2.c" text.txt
@@ -10,7 +11,6 @@ head -c 1000 "$root/LICENSE" >val.txt
 small=(--layers 2 --heads 4 --channels 32 --context 16 --batch 4 --warmup 2 --sample-every 0)
 train() { "$program" --train text.txt --val val.txt "${small[@]}" --steps 6 "$@"; }
 plan() { "$program" "${small[@]}" --dry-run "$@"; }
-losses() { values train_loss "$1/metrics.jsonl"; }
 last_validation() { values val_loss "$1/metrics.jsonl" | tail -n 1; }
 evaluation() { "$program" eval --init "$1/latest" --val val.txt "${@:2}" | values val_loss; }
 same_weights() { cmp "$1/latest/model.safetensors" "$2/latest/model.safetensors"; }
