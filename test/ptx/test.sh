@@ -32,6 +32,16 @@ expect counters/ldmatrix '^ 1 [0-9]+ 3 0 0 3 0 multiply_tile<16>$' "$table"
 expect counters/ldmatrix_conflicts '^ 1 [0-9]+ 3 0 0 3 84 multiply_tile<128>$' "$table"
 expect counters/json '"strided<32>", "launches": 1, [^}]*"global_sectors": 32, [^}]*"bank_conflicts": 31}' \
     "$(cat "$json")"
+expect counters/copies '^ 1 0 0 4096 4096 0 0 cudaMemcpy$' "$table"
+
+expect counters/narrow '"strided<1>", [^}]*"wide_bytes": 0,' "$(cat "$json")"
+
+# 640 blocks, whose work repeats every eight, make 2,880 copies of 512 bytes. 16 of the blocks tell that too.
+copied='"global_bytes": 2949120, "global_sectors": 92160, "wide_bytes": 2949120'
+group "--counters-json $json" tests/suite uneven
+expect counters/wide "$copied" "$(cat "$json")"
+group "--counters-json $json --estimate 16" tests/suite uneven estimated
+expect counters/estimated "$copied" "$(cat "$json")"
 rm "$json"
 
 exit "$failed"

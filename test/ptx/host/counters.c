@@ -1,16 +1,38 @@
-// What each kernel did, written out when the program ends.
+// What each kernel and library call did, written out when the program ends.
 #include <stdio.h>
+#include <string.h>
 
 #include "host.h"
 
 static LIST(Counters *) all;
 u64 nccl_calls, nccl_bytes;
 
+bool is_counting(void) { return settings()->counter_table || settings()->counter_json; }
+
 Counters *new_counters(const char *name) {
     Counters *counters = zeroed(sizeof *counters);
     counters->name = name;
     APPEND(all, counters);
     return counters;
+}
+
+void count_launch(Counters *counters, const Counters *work, u64 blocks, u64 sampled) {
+    counters->launches++;
+    counters->instructions += work->instructions * blocks / sampled;
+    counters->mma += work->mma * blocks / sampled;
+    counters->global_bytes += work->global_bytes * blocks / sampled;
+    counters->global_sectors += work->global_sectors * blocks / sampled;
+    counters->wide_bytes += work->wide_bytes * blocks / sampled;
+    counters->shared_accesses += work->shared_accesses * blocks / sampled;
+    counters->bank_conflicts += work->bank_conflicts * blocks / sampled;
+}
+
+void count_library_call(const char *name, u64 bytes) {
+    if (!is_counting()) return;
+    int i = 0;
+    while (i < all.count && strcmp(all.items[i]->name, name) != 0) i++;
+    Counters work = {.global_bytes = bytes, .global_sectors = (bytes + 31) / 32};
+    count_launch(i < all.count ? all.items[i] : new_counters(name), &work, 1, 1);
 }
 
 static void write_table(FILE *out) {
@@ -33,10 +55,10 @@ static void write_json(const char *path) {
         const Counters *c = all.items[i];
         fprintf(out,
                 "%s{\"name\": \"%s\", \"launches\": %lu, \"instructions\": %lu, \"mma\": %lu, "
-                "\"global_bytes\": %lu, \"global_sectors\": %lu, \"shared_accesses\": %lu, "
-                "\"bank_conflicts\": %lu}",
+                "\"global_bytes\": %lu, \"global_sectors\": %lu, \"wide_bytes\": %lu, "
+                "\"shared_accesses\": %lu, \"bank_conflicts\": %lu}",
                 i ? ", " : "", c->name, c->launches, c->instructions, c->mma, c->global_bytes,
-                c->global_sectors, c->shared_accesses, c->bank_conflicts);
+                c->global_sectors, c->wide_bytes, c->shared_accesses, c->bank_conflicts);
     }
     fputs("]}\n", out);
     if (fclose(out)) fault("cannot write the counters to %s", path);

@@ -260,12 +260,19 @@ static void check_pointers(const Gemm *gemm, const Preference *promised) {
 
 // ---- Products ----
 
+static u64 operand_bytes(const Gemm *gemm) {
+    return matrix_bytes(&gemm->a) + matrix_bytes(&gemm->b) + (gemm->beta != 0 ? matrix_bytes(&gemm->c) : 0) +
+           matrix_bytes(&gemm->d) + matrix_bytes(&gemm->bias) + matrix_bytes(&gemm->aux);
+}
+
 static cublasStatus_t submit(Gemm gemm, const f32 *alpha, const f32 *beta, const Preference *promised,
                              cudaStream_t stream) {
     if (!is_supported(&gemm)) return CUBLAS_STATUS_NOT_SUPPORTED;
     REQUIRE(alpha && beta, "alpha and beta must not be null");
     gemm.alpha = *alpha, gemm.beta = *beta;
     check_pointers(&gemm, promised);
+    count_library_call("cublasLtMatmul", operand_bytes(&gemm));
+    if (settings()->sampled_blocks) return CUBLAS_STATUS_SUCCESS;
     gemm.workspace_bytes = MIN(gemm.workspace_bytes, 4096);  // enough to spoil for a test, and quick
     enqueue(stream, run_gemm, memcpy(zeroed(sizeof gemm), &gemm, sizeof gemm));
     return CUBLAS_STATUS_SUCCESS;

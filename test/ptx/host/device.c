@@ -56,6 +56,7 @@ const Settings *settings(void) {
         .old_driver = getenv("PTX_OLD_DRIVER"),
         .counter_table = getenv("PTX_COUNTERS"),
         .counter_json = getenv("PTX_COUNTERS_JSON"),
+        .sampled_blocks = number_in("PTX_ESTIMATE", 0),
         .nccl_fails_at = number_in("PTX_NCCL_FAILS_AT", 0),
         .nccl_patience = number_in("PTX_NCCL_PATIENCE", 600),
     };

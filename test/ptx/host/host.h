@@ -48,6 +48,7 @@ typedef struct {
     Device device;
     bool reverse, ends_only, refuse_epilogues, no_gpu, no_driver, old_driver, counter_table;
     const char *counter_json;
+    int sampled_blocks;                        // of each launch, in an estimate; 0 in a real run
     int visible[MOST_DEVICES], visible_count;  // the machine's devices that this process sees
     int nccl_fails_at, nccl_patience;          // a call's number, or 0; and seconds
 } Settings;
@@ -100,9 +101,15 @@ int current_device(void);       // its number on the machine
 typedef struct {
     const char *name;
     u64 launches, instructions, mma, global_bytes, global_sectors, shared_accesses, bank_conflicts;
+    u64 wide_bytes;  // the part of global_bytes that lanes asked for 16 at a time
 } Counters;
 
+bool is_counting(void);
 Counters *new_counters(const char *name);
+// Adds a launch of `blocks` blocks, of which `sampled` ran and did `work`.
+void count_launch(Counters *counters, const Counters *work, u64 blocks, u64 sampled);
+// Adds a product, a copy or a fill, which must move at least these bytes.
+void count_library_call(const char *name, u64 bytes);
 extern u64 nccl_calls, nccl_bytes;
 
 #endif

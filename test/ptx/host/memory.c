@@ -109,7 +109,10 @@ Window device_window(u64 address) {
     if (!is_allocated(address, 1)) return (Window){0};
     const Chunk *chunk = chunk_of(address);
     u64 begin = MAX(chunk->begin, chunk_start(address));
-    return (Window){begin, MIN(chunk->end, chunk_start(address) + CHUNK_BYTES), device_bytes(begin, 1)};
+    // In an estimate no kernel writes, so all the chunks that the host has left alone can share their bytes.
+    static u8 blank[CHUNK_BYTES];
+    u8 *host = settings()->sampled_blocks && !chunk->filled ? blank : device_bytes(begin, 1);
+    return (Window){begin, MIN(chunk->end, chunk_start(address) + CHUNK_BYTES), host};
 }
 
 void device_fill(u64 address, u8 value, size_t bytes) {

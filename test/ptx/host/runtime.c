@@ -260,6 +260,7 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     Transfer *copy = zeroed(sizeof *copy + (staged ? count : 0));
     *copy = (Transfer){dst, staged ? copy->data : src, count};
     if (staged) memcpy(copy->data, src, count);
+    count_library_call("cudaMemcpy", count);
     enqueue(stream, run_copy, copy);
     return cudaSuccess;
 }
@@ -283,6 +284,7 @@ cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t 
     Transfer *fill = zeroed(sizeof *fill + 1);
     *fill = (Transfer){.to = devPtr, .bytes = count};
     fill->data[0] = value;
+    count_library_call("cudaMemset", count);
     enqueue(stream, run_fill, fill);
     return cudaSuccess;
 }

@@ -26,7 +26,9 @@ static void count_sectors(Counters *counters, Access access, const u64 *addresse
         starts[count] = addresses[lane];
         sectors[count++] = addresses[lane] / SECTOR_BYTES;
     }
-    counters->global_bytes += (u64)count_distinct(starts, count) * access.bytes;
+    u64 bytes = (u64)count_distinct(starts, count) * access.bytes;
+    counters->global_bytes += bytes;
+    counters->wide_bytes += access.bytes == 16 ? bytes : 0;
     counters->global_sectors += count_distinct(sectors, count);
 }
 
@@ -49,6 +51,9 @@ static void count_bank_conflicts(Counters *counters, Access access, const u32 *o
 }
 
 static void locate_global(const Warp *warp, Access access, const u64 *addresses, u8 **where) {
+    // An estimate drops every write, so that its meaningless numbers reach neither an index nor the host.
+    static _Alignas(16) u8 nowhere[16];
+    bool dropped = access.kind != READ && settings()->sampled_blocks;
     Window window = {0};
     EACH_LANE_IN(lane, access.lanes) {
         u64 address = addresses[lane];
@@ -56,7 +61,7 @@ static void locate_global(const Warp *warp, Access access, const u64 *addresses,
         if (address >= window.end || address + access.bytes > window.end)
             lane_fault(warp, lane, "a global %s of %d bytes is out of bounds: %s", VERBS[access.kind],
                        access.bytes, explain_address(address));
-        where[lane] = window.host + (address - window.begin);
+        where[lane] = dropped ? nowhere : window.host + (address - window.begin);
     }
     if (warp->block->count_traffic && access.space != CONSTANT)
         count_sectors(warp->block->counters, access, addresses);

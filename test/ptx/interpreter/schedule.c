@@ -253,12 +253,24 @@ static void for_each_shared_span(const Launch *launch, void (*visit)(Span)) {
         visit((Span){kernel->dynamic_shared_offset, launch->dynamic_shared_bytes});
 }
 
+static u64 blocks_to_run(u64 blocks) {
+    if (settings()->sampled_blocks) return MIN(blocks, (u64)settings()->sampled_blocks);
+    return settings()->ends_only && blocks > 1024 ? 8 : blocks;
+}
+
+// A sample goes round the grid in steps of a prime. It then meets no block twice, and where the blocks' work
+// repeats, as from head to head, it meets each place in the pattern as often as any other.
+static u64 block_of_turn(u64 turn, u64 turns, u64 blocks) {
+    const u64 prime = 2654435761;
+    if (settings()->sampled_blocks) return (turn + 1) * prime % blocks;
+    return settings()->reverse ? blocks - 1 - turn : blocks - turns + turn;
+}
+
 void run_launch(const Launch *launch) {
     Kernel *kernel = launch->kernel;
-    Block block = {.launch = launch,
-                   .counters = launch->counters,
-                   .shared = shared_memory,
-                   .count_traffic = settings()->counter_table || settings()->counter_json};
+    Counters work = {0};
+    Block block = {
+        .launch = launch, .counters = &work, .shared = shared_memory, .count_traffic = is_counting()};
     int count = (threads_per_block(launch) + LANES - 1) / LANES;
     size_t local_per_warp = (size_t)kernel->local_bytes * LANES;
     Warp *warps = zeroed(count * sizeof *warps);
@@ -276,15 +288,15 @@ void run_launch(const Launch *launch) {
     order_block();
     for_each_shared_span(launch, open_shared);
     u64 blocks = (u64)launch->grid[0] * launch->grid[1] * launch->grid[2];
-    u64 first = settings()->ends_only && blocks > 1024 ? blocks - 8 : 0;
-    for (u64 i = first; i < blocks; i++) {
-        unflatten(settings()->reverse ? blocks - 1 - (i - first) : i, launch->grid, block.index);
+    u64 turns = blocks_to_run(blocks);
+    for (u64 turn = 0; turn < turns; turn++) {
+        unflatten(block_of_turn(turn, turns, blocks), launch->grid, block.index);
         for_each_shared_span(launch, poison_shared);
         memset(local, NAN_BYTE, count * local_per_warp);
         run_block(warps, count);
     }
     for_each_shared_span(launch, close_shared);
-    launch->counters->launches++;
+    count_launch(launch->counters, &work, blocks, turns);
     for (int i = 0; i < count; i++) free(warps[i].copies.items);
     free(warps), free(local);
 }

@@ -303,6 +303,17 @@ TEST(counters, launches) {
     OK(cudaGetLastError());
 }
 
+__global__ void copy_unevenly(uint4 *to, const uint4 *from) {
+    for (unsigned turn = 0; turn <= blockIdx.x % 8; turn++)
+        to[32 * turn + threadIdx.x] = from[32 * turn + threadIdx.x];
+}
+
+TEST(uneven, copies) {
+    int *to = to_device(std::vector<int>(1024)), *from = device_ramp<int>(1024);
+    copy_unevenly<<<640, 32>>>(reinterpret_cast<uint4 *>(to), reinterpret_cast<uint4 *>(from));
+    CHECK(value_at(to + 1023) == (strcmp(label, "estimated") == 0 ? 0 : 1023));  // an estimate writes nothing
+}
+
 __global__ void greet(double x) { printf("%s %u: %.2f %lld%%\n", "thread", threadIdx.x, x, 1ll << 40); }
 
 TEST(printf, launch) {
