@@ -4,32 +4,37 @@
 #include "lib/cuda/packs.cuh"
 
 // ---- QK norm and rotation ---------------------------------------------------------------------------------
-// A team takes one head of one token, in place. A token's first heads are its queries, and the next H its
-// keys.
+// A team takes one head of one token, in place, and holds it in registers, a pack to a thread. A token's
+// first heads are its queries, and the next H its keys.
 
-struct HeadToPrepare {
-    bool exists, is_query;
-    int64_t number;  // among all query and key heads of the batch
-    int64_t offset;  // in qkv
+struct PackToPrepare {
+    bool active;  // the pack exists, and something is to be done to it
+    bool is_query;
+    int64_t head_number;  // among all query and key heads of the batch
+    int64_t offset;       // in qkv
+    int column, left;     // how many of the head's numbers come before the pack, and how many from there on
     int position;
 
-    DEVICE HeadToPrepare(const Attention &attention, int64_t tokens, int length) {
+    DEVICE PackToPrepare(const Attention &attention, int64_t tokens, int length) {
         int queries = query_heads(&attention), heads = queries + attention.heads;
-        number = (int64_t)attention.first_new_token * heads + team_number();
-        int64_t token = number / heads;
-        int head = (int)(number - token * heads);
-        exists = token < tokens;
+        head_number = (int64_t)attention.first_new_token * heads + team_number();
+        int64_t token = head_number / heads;
+        int head = (int)(head_number - token * heads);
+        column = threadIdx.x * PACK, left = attention.head_size - column;
+        active = token < tokens && column < (attention.qk_norm ? attention.head_size : attention.rotary_size);
         is_query = head < queries;
-        offset = token * attention.qkv.cols + (int64_t)head * attention.head_size;
+        offset = token * attention.qkv.cols + (int64_t)head * attention.head_size + column;
         position = rotary_position(&attention, (uint32_t)token % length, is_query ? head : head - queries);
     }
 
-    // Calls body(column, left) for each of this thread's packs.
-    template <class Body>
-    DEVICE void each_pack(int size, Body body) const {
-#pragma unroll 1
-        for (int column = threadIdx.x * PACK; exists && column < size; column += blockDim.x * PACK)
-            body(column, size - column);
+    // In qkv or in its gradient. A thread with no pack gets zeros, since a team's sums need all its lanes.
+    template <class P>
+    DEVICE Pack load(const Tensor &from) const {
+        return active ? P::load(P::at(from, 0, 0) + offset, left) : Pack::of(0);
+    }
+    template <class P>
+    DEVICE void store(const Tensor &to, const Pack &pack) const {
+        P::store(P::at(to, 0, 0) + offset, pack, left);
     }
 };
 
@@ -48,55 +53,41 @@ DEVICE Pack rotate(Pack pack, const Tensor &table, int position, int column, Dir
 }
 
 template <class P>
-__global__ void prepare_kernel(const Attention attention, int64_t tokens, int length) {
-    HeadToPrepare head(attention, tokens, length);
-    auto *x = P::at(attention.qkv, 0, 0) + head.offset;
-    int d = attention.head_size;
-    float inverse_rms = 1;
+__global__ void __launch_bounds__(LARGEST_TEAM)
+    prepare_kernel(const Attention attention, int64_t tokens, int length) {
+    const PackToPrepare mine(attention, tokens, length);
+    Pack x = mine.load<P>(attention.qkv);
     if (attention.qk_norm) {
-        float squares = 0;
-        head.each_pack(d, [&](int column, int left) {
-            squares += dot(P::load(x + column, left), P::load(x + column, left));
-        });
-        inverse_rms = rsqrtf(team_sum(squares) / (float)d + QK_NORM_EPSILON);
-        if (head.exists && threadIdx.x == 0)
-            static_cast<float *>(attention.inverse_rms.data)[head.number] = inverse_rms;
+        float inverse_rms = rsqrtf(team_sum(dot(x, x)) / (float)attention.head_size + QK_NORM_EPSILON);
+        EACH_OF_PACK(i) x[i] *= inverse_rms;
+        if (mine.active && threadIdx.x == 0)
+            static_cast<float *>(attention.inverse_rms.data)[mine.head_number] = inverse_rms;
     }
-    const Tensor table = head.is_query ? attention.query_rotations : attention.key_rotations;
-    head.each_pack(attention.qk_norm ? d : attention.rotary_size, [&](int column, int) {
-        Pack pack = P::load(x + column, d - column);
-        EACH_OF_PACK(i) pack[i] *= inverse_rms;
-        P::store(x + column, rotate<P>(pack, table, head.position, column, FORWARDS), d - column);
-    });
+    if (!mine.active) return;
+    const Tensor table = mine.is_query ? attention.query_rotations : attention.key_rotations;
+    mine.store<P>(attention.qkv, rotate<P>(x, table, mine.position, mine.column, FORWARDS));
 }
 
 // With y the normalised head and g its gradient, d_x = (g - y * mean(g * y)) / rms. Only the rotated head was
 // kept. It gives the same g . y with the gradient not yet rotated back, and the other table's conjugate turns
 // it into y.
 template <class P>
-__global__ void prepare_backward_kernel(Tensor d_qkv, const Attention attention, int64_t tokens, int length) {
-    HeadToPrepare head(attention, tokens, length);
-    auto *x = P::at(attention.qkv, 0, 0) + head.offset, *d_x = P::at(d_qkv, 0, 0) + head.offset;
-    int d = attention.head_size;
-    float mean_gy = 0;
+__global__ void __launch_bounds__(LARGEST_TEAM)
+    prepare_backward_kernel(Tensor d_qkv, const Attention attention, int64_t tokens, int length) {
+    const PackToPrepare mine(attention, tokens, length);
+    const Pack d_rotated = mine.load<P>(d_qkv);
+    const Pack rotated = attention.qk_norm ? mine.load<P>(attention.qkv) : Pack::of(0);
+    float mean_gy = attention.qk_norm ? team_sum(dot(d_rotated, rotated)) / (float)attention.head_size : 0;
+    if (!mine.active) return;
+    const Tensor table = mine.is_query ? attention.query_rotations : attention.key_rotations;
+    Pack g = rotate<P>(d_rotated, table, mine.position, mine.column, BACKWARDS);
     if (attention.qk_norm) {
-        head.each_pack(d, [&](int column, int left) {
-            mean_gy += dot(P::load(d_x + column, left), P::load(x + column, left));
-        });
-        mean_gy = team_sum(mean_gy) / (float)d;
+        const Tensor other_table = mine.is_query ? attention.key_rotations : attention.query_rotations;
+        Pack y = rotate<P>(rotated, other_table, mine.position, mine.column, BACKWARDS);
+        float inverse_rms = static_cast<const float *>(attention.inverse_rms.data)[mine.head_number];
+        EACH_OF_PACK(i) g[i] = (g[i] - y[i] * mean_gy) * inverse_rms;
     }
-    const Tensor table = head.is_query ? attention.query_rotations : attention.key_rotations;
-    const Tensor other_table = head.is_query ? attention.key_rotations : attention.query_rotations;
-    head.each_pack(attention.qk_norm ? d : attention.rotary_size, [&](int column, int) {
-        Pack g = rotate<P>(P::load(d_x + column, d - column), table, head.position, column, BACKWARDS);
-        if (attention.qk_norm) {
-            Pack y =
-                rotate<P>(P::load(x + column, d - column), other_table, head.position, column, BACKWARDS);
-            float inverse_rms = static_cast<const float *>(attention.inverse_rms.data)[head.number];
-            EACH_OF_PACK(i) g[i] = (g[i] - y[i] * mean_gy) * inverse_rms;
-        }
-        P::store(d_x + column, g, d - column);
-    });
+    mine.store<P>(d_qkv, g);
 }
 
 // ---- The key offset ---------------------------------------------------------------------------------------

@@ -4,8 +4,7 @@
 //   attention_standard.cuh, attention_diff.cuh   flash attention on tensor cores, over lib/cuda/tiles.cuh
 //   attention_paired.cuh                         where a head's slots lie, which is all that pairing is
 //   rope.cuh                                     QK norm, rotary positions and the key offset
-//   lib/cuda/                                    the device, cuBLASLt, NCCL and the other kernels, a file a
-//   job
+//   lib/cuda/                                    the device, cuBLASLt, NCCL and the other kernels
 #include <algorithm>
 #include <new>
 

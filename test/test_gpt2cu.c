@@ -91,23 +91,33 @@ static void check_wrong_mask_fails(const char *kind) {
           kernel, model);
 }
 
+static void check_one_pass(const char *name, const char *options) {
+    Case test_case = case_of("--layers 1 --heads 1 %s", options);
+    double error = model_error(&test_case, &test_case, false);
+    check(error <= FP32_TOLERANCE, "%s (worst %.1e)", name, error);
+}
+
 // Sizes at which the other kernels take paths of their own.
 static void check_sizes(void) {
     static const char *const cases[] = {
-        "--layers 1 --heads 3 --channels 15 --position learned --context 9 --batch 3",  // no row is whole
-                                                                                        // packs
-        "--layers 1 --heads 2 --channels 272 --attention diff --subln layer --context 5 --batch 1",  // a norm
-                                                                                                     // of two
-                                                                                                     // warps
-        "--layers 1 --heads 1 --channels 8 --vocab 2500 --context 3",  // several warps to a row of logits
+        // No row is whole packs.
+        "--layers 1 --heads 3 --channels 15 --position learned --context 9 --batch 3",
+        // A norm takes two warps.
+        "--layers 1 --heads 2 --channels 272 --attention diff --subln layer --context 5 --batch 1",
+        // A row of logits takes several warps.
+        "--layers 1 --heads 1 --channels 8 --vocab 2500 --context 3",
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Case test_case = case_of("%s", cases[i]);
         check_model(cases[i], &test_case);
     }
-    Case chunked = case_of("--layers 1 --heads 1 --channels 8 --context 64 --batch 261 --position learned");
-    double error = model_error(&chunked, &chunked, false);
-    check(error <= FP32_TOLERANCE, "more rows than the classifier takes at once (worst %.1e)", error);
+    check_one_pass("more rows than the classifier takes at once",
+                   "--channels 8 --context 64 --batch 261 --position learned");
+    check_one_pass("a row of logits that shared memory cannot hold",
+                   "--channels 8 --vocab 60000 --context 6 --batch 1");
+    check_one_pass("a row of logits of just 48 KiB", "--channels 8 --vocab 12288 --context 2 --batch 1");
+    check_one_pass("QK norm on a head that takes two warps",
+                   "--channels 264 --qk-norm --context 3 --batch 1");
 }
 
 static void check_all(const TestOptions *test, bool has_bf16) {
@@ -117,8 +127,11 @@ static void check_all(const TestOptions *test, bool has_bf16) {
     check_caches(has_bf16);
     Case plain = case_of("--attention diff@1 --context 70");
     check_bits("fp32", &plain);
+    check_update(&plain);
     if (test->full) check_hard_cases(&plain.machine, 4), check_longest_xpos(&plain.machine);
     if (!has_bf16) return (void)printf("This GPU has no bf16, so only fp32 is checked.\n");
+    Case in_bf16 = case_of("--precision bf16 --attention diff@1");
+    check_update(&in_bf16);
     for (int round = 0; round < rounds; round++) check_bf16_kernels(round), check_bf16_models(round);
     check_wrong_mask_fails("standard"), check_wrong_mask_fails("diff"), check_wrong_mask_fails("paired");
 }

@@ -14,10 +14,10 @@ const char *cuda_attention_path(const Backend *on, const Attention *attention) {
 
 // ---- Describing the problem -------------------------------------------------------------------------------
 
-// The deltas, the weights and their gradient, and lambda's.
+// The deltas, the weights and their gradient.
 int64_t attention_scratch_bytes(const Workload *workload) {
     int64_t queries = (int64_t)workload->rows * workload->length * query_heads(workload->attention);
-    return 3 * Scratch::bytes_for(queries * (int64_t)sizeof(float)) + Scratch::bytes_for(sizeof(double));
+    return 3 * Scratch::bytes_for(queries * (int64_t)sizeof(float));
 }
 
 static int64_t query_count(const Problem &problem) {
@@ -114,9 +114,10 @@ __global__ void lambda_kernel(float *weights, int64_t count, LambdaTerm first, L
         weights[i] = lambda;
 }
 
-__global__ void lambda_backward_kernel(LambdaTerm first, LambdaTerm second, const double *d_lambda) {
-    first.backward((float)*d_lambda);
-    second.backward(-(float)*d_lambda);
+__global__ void lambda_backward_kernel(LambdaTerm first, LambdaTerm second, PartialTotals d_weights) {
+    auto d_lambda = (float)team_total(d_weights);
+    first.backward(d_lambda);
+    second.backward(-d_lambda);
 }
 
 static Problem diff_problem(Backend *on, const Attention *attention, const Difference *difference,
@@ -145,12 +146,9 @@ void cuda_diff_backward(Backend *on, Tensor d_qkv, const Attention *attention, D
     Scratch scratch(on);
     Problem problem = with_gradients(diff_problem(on, attention, difference, scratch), d_qkv, d_out);
     (uses_tensor_cores(on, attention) ? flash_diff_backward : tiled_backward)(on, problem);
-
-    auto *d_lambda = scratch.take<double>(1);
-    TRY_CUDA(on, cudaMemsetAsync(d_lambda, 0, sizeof(double), gpu(on)->stream));
-    add_total(on, d_lambda, problem.d_weights, query_count(problem), false, scratch);
+    PartialTotals d_weights = partial_totals(on, problem.d_weights, query_count(problem), false, scratch);
     launch(on, lambda_backward_kernel, {1, THREADS}, term_of(difference->q1, difference->k1),
-           term_of(difference->q2, difference->k2), d_lambda);
+           term_of(difference->q2, difference->k2), d_weights);
 }
 
 // ---- The gate ---------------------------------------------------------------------------------------------

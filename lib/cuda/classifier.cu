@@ -15,9 +15,9 @@ static int64_t chunk_rows(int64_t tokens, int64_t padded_vocab) {
 // There is always room for one row of logits in fp32.
 int64_t classifier_scratch_bytes(const Backend *on, const Workload *workload) {
     int64_t padded = round_up(workload->vocab, ROW_MULTIPLE);
-    int64_t rows = chunk_rows((int64_t)workload->rows * workload->length, padded);
+    int64_t tokens = (int64_t)workload->rows * workload->length, rows = chunk_rows(tokens, padded);
     return Scratch::bytes_for((rows + 1) * padded * element_bytes(on->precision)) +
-           Scratch::bytes_for(rows * 4);
+           Scratch::bytes_for(tokens * 4);
 }
 
 template <class P>
@@ -28,15 +28,20 @@ DEVICE Pack load_logits(Tensor logits, int column, int vocab) {
 }
 
 // A block takes a row. Given a scale, it leaves scale * (softmax - one-hot) in place of the logits. That
-// second pass goes backwards, to find the row's end still in the cache.
+// second pass finds the first `kept_columns` in shared memory, where each thread left its own packs. It reads
+// any others again, and goes backwards to find them still in the cache.
 template <class P>
 __global__ void __launch_bounds__(1024)
-    cross_entropy_kernel(float *losses, Tensor logits, const int32_t *targets, int vocab, float scale) {
+    cross_entropy_kernel(float *losses, Tensor logits, const int32_t *targets, int vocab, float scale,
+                         int kept_columns) {
+    extern __shared__ uint4 shared_packs[];
+    auto *kept = reinterpret_cast<typename P::Element *>(shared_packs);
     int target = targets[blockIdx.x], column = threadIdx.x * PACK, step = blockDim.x * PACK;
     float target_logit = *P::at(logits, blockIdx.x, target);
     float most = -FLT_MAX, sum = 0;  // the sum is of exp(logit - most)
     for (; column < logits.cols; column += step) {
         Pack pack = load_logits<P>(logits, column, vocab);
+        if (column < kept_columns) P::store(kept + column, pack);
         float earlier = most;
         EACH_OF_PACK(i) most = fmaxf(most, pack[i]);
         sum *= __expf(earlier - most);
@@ -48,10 +53,24 @@ __global__ void __launch_bounds__(1024)
     __syncthreads();  // the target's logit has been read
     float factor = scale / total;
     for (column -= step; column >= 0; column -= step) {
-        Pack pack = load_logits<P>(logits, column, vocab);
+        Pack pack = column < kept_columns ? P::load(kept + column) : load_logits<P>(logits, column, vocab);
         EACH_OF_PACK(i) pack[i] = factor * __expf(pack[i] - largest) - (column + i == target ? scale : 0);
         P::store(logits, blockIdx.x, column, pack);
     }
+}
+
+// A row of GPT-2's logits in bf16 just fits the 99 KiB that every GPU with bf16 gives a block.
+static void cross_entropy(Backend *on, float *losses, Tensor logits, const int32_t *targets, int vocab,
+                          float scale) {
+    constexpr int64_t FOR_TEAM_SUMS = 512;
+    int64_t room = (int64_t)gpu(on)->properties.sharedMemPerBlockOptin - FOR_TEAM_SUMS;
+    int64_t bytes = element_bytes(logits.precision),
+            kept_columns = scale == 0 ? 0 : min64(logits.cols, room / bytes);
+    unsigned threads = min64(1024, round_up(ceil_div(logits.cols, 4LL * PACK), WARP));
+    auto kernel = logits.precision == BF16 ? cross_entropy_kernel<Packs<nv_bfloat16, true>>
+                                           : cross_entropy_kernel<Packs<float, true>>;
+    launch(on, kernel, {dim3(logits.rows), threads, size_t(kept_columns * bytes)}, losses, logits, targets,
+           vocab, scale, (int)kept_columns);
 }
 
 static Tensor with_padding(const Parameter *wte, Tensor tensor) {
@@ -62,22 +81,19 @@ void cuda_classify(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float lo
     int64_t N = batch_tokens(&on->batch), V = wte->stored_rows, chunk = chunk_rows(N, V);
     Scratch scratch(on);
     void *memory = scratch.take<char>(chunk * V * element_bytes(in.precision));
-    auto *losses = scratch.take<float>(chunk);
-    auto kernel = in.precision == BF16 ? cross_entropy_kernel<Packs<nv_bfloat16, true>>
-                                       : cross_entropy_kernel<Packs<float, true>>;
-    unsigned threads = min64(1024, round_up(ceil_div(V, 4LL * PACK), WARP));
+    auto *losses = scratch.take<float>(N);
     for (int64_t first = 0; first < N; first += chunk) {
         int64_t rows = min64(chunk, N - first);
         Tensor logits = {memory, rows, V, in.precision}, head = with_padding(wte, wte->working);
         gemm(on, logits, as_stored(rows_of(in, first, rows)), transposed(head));
-        launch(on, kernel, {dim3(rows), threads}, losses, logits, batch_on_device(on).targets + first,
-               (int)wte->rows, d_in.data ? loss_scale : 0);
-        add_total(on, &gpu(on)->totals->loss, losses, rows, false, scratch);
+        cross_entropy(on, losses + first, logits, batch_on_device(on).targets + first, (int)wte->rows,
+                      d_in.data ? loss_scale : 0);
         if (!d_in.data) continue;
         gemm(on, rows_of(d_in, first, rows), as_stored(logits), as_stored(head));
         gemm(on, with_padding(wte, wte->grad), transposed(logits), as_stored(rows_of(in, first, rows)),
              ACCUMULATE);
     }
+    add_total(on, &gpu(on)->totals->loss, partial_totals(on, losses, N, false, scratch));
 }
 
 void cuda_logits(Backend *on, float *out, const Parameter *wte, Tensor in, int64_t first, int64_t count) {

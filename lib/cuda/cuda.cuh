@@ -78,7 +78,8 @@ struct Grid {
 
 template <class... Parameters, class... Arguments>
 void launch(Backend *on, void (*kernel)(Parameters...), Grid grid, Arguments... arguments) {
-    if (grid.shared_bytes > 48 << 10)
+    // Past 48 KiB a kernel must ask, and its own variables count towards that.
+    if (grid.shared_bytes > 47 << 10)
         TRY_CUDA(
             on, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes));
     kernel<<<grid.blocks, grid.threads, grid.shared_bytes, gpu(on)->stream>>>(arguments...);
@@ -137,8 +138,15 @@ struct Gradients {
 // gradients.of[k] (width) += the sum over workers of partial (workers, parts, width).
 void add_partial_sums(Backend *on, Gradients gradients, const float *partial, int workers, int parts,
                       int width);
-// *total += the sum of the values, or of their squares.
-void add_total(Backend *on, double *total, const float *values, int64_t count, bool squared, Scratch scratch);
+
+// A sum that has come as far as one number for each block, in scratch memory.
+struct PartialTotals {
+    const double *of_block;
+    int count;
+};
+// Of the values, or of their squares.
+PartialTotals partial_totals(Backend *on, const float *values, int64_t count, bool squared, Scratch scratch);
+void add_total(Backend *on, double *total, PartialTotals partial);
 bool cuda_collect(Backend *on, Totals *totals, Tensor gradients, Error *error);
 
 // ---- nccl.cu, or no_nccl.cu -------------------------------------------------------------------------------

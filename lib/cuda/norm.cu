@@ -36,7 +36,7 @@ DEVICE float inverse_deviation(const RowNorm &norm, float squares) {
 
 // A thread with no row or no columns still goes round the loops here, since a team's sums need all its lanes.
 template <class P>
-__global__ void __launch_bounds__(WIDEST_NORM / PACK)
+__global__ void __launch_bounds__(LARGEST_TEAM)
     norm_forward_kernel(Tensor out, Tensor sum, Tensor stream, Branch branch, RowNorm norm) {
     int column = threadIdx.x * PACK;
     Pack gain = P::load_or(norm.gain, column, norm.width, 1),
@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(WIDEST_NORM / PACK)
 // With y the normalised x and g the gradient at y: d_x = (g - mean(g) - y * mean(g * y)) / deviation +
 // addend. partial (workers, 3, width) gets the gradients of the gain, the bias and the branch's bias.
 template <class P>
-__global__ void __launch_bounds__(WIDEST_NORM / PACK)
+__global__ void __launch_bounds__(LARGEST_TEAM)
     norm_backward_kernel(Tensor d_x, Branch d_branch, Tensor partial, Tensor d_out, Tensor in, Tensor addend,
                          RowNorm norm) {
     int column = threadIdx.x * PACK;

@@ -119,9 +119,11 @@ struct TokenDropout {
 // ---- Teams ------------------------------------------------------------------------------------------------
 // A team is the threads of a block that share threadIdx.y: a part of one warp, or a whole block of warps.
 
-// Teams with a thread for each pack of a row, up to `most` threads.
-inline Grid grid_of_teams(int64_t teams, int64_t width, int most = 512) {
-    int64_t packs = min64(most, ceil_div(width, PACK));
+constexpr int LARGEST_TEAM = WIDEST_NORM / PACK;
+
+// Teams with a thread for each pack of a row, up to LARGEST_TEAM.
+inline Grid grid_of_teams(int64_t teams, int64_t width) {
+    int64_t packs = min64(LARGEST_TEAM, ceil_div(width, PACK));
     unsigned size = 1;
     while (size < packs) size = size < WARP ? 2 * size : size + WARP;
     unsigned in_block = size <= WARP ? 128 / size : 1;
@@ -167,4 +169,10 @@ DEVICE float team_max(float value) {
     float values[] = {value};
     team_reduce(values, [](float a, float b) { return fmaxf(a, b); });
     return values[0];
+}
+
+DEVICE double team_total(PartialTotals partial) {
+    double sum = 0;
+    for (int i = threadIdx.x; i < partial.count; i += blockDim.x) sum += partial.of_block[i];
+    return team_sum(sum);
 }

@@ -10,7 +10,7 @@ static void with_head_packs(const Attention *attention, Body body) {
 static Grid grid_of_heads(const Backend *on, const Attention *attention) {
     int64_t heads =
         (batch_tokens(&on->batch) - attention->first_new_token) * (query_heads(attention) + attention->heads);
-    return grid_of_teams(heads, attention->head_size, WARP);
+    return grid_of_teams(heads, attention->head_size);
 }
 
 static void offset_keys(Backend *on, Tensor qkv, Tensor keys, const Attention *attention,

@@ -17,33 +17,45 @@ int64_t sums_scratch_bytes(int64_t widest) {
     return 3 * max64(MOST_PARTIAL_SUMS, widest) * (int64_t)sizeof(float);
 }
 
-constexpr int COLUMNS = 8, MOST_STRIPES = 128;  // eight floats are one sector of memory
+constexpr int SECTOR_BYTES = 32, MOST_STRIPES = 128;
 
-// A block takes COLUMNS columns of one part. Each stripe of its threads sums some of the workers.
-__global__ void __launch_bounds__(COLUMNS *MOST_STRIPES)
-    add_partial_sums_kernel(Gradients gradients, const float *partial, int workers, int width) {
-    __shared__ float of_stripe[MOST_STRIPES][COLUMNS];
+DEVICE void operator+=(float4 &a, float4 b) { a.x += b.x, a.y += b.y, a.z += b.z, a.w += b.w; }
+
+// A block takes one sector's columns of one part, and each stripe of its threads sums some of the workers. A
+// column is a T: four floats, or one if the width is no multiple of four.
+template <class T>
+__global__ void add_partial_sums_kernel(Gradients gradients, const T *partial, int workers, int columns) {
+    __shared__ T of_stripe[MOST_STRIPES][SECTOR_BYTES / sizeof(T)];
     float *gradient = blockIdx.y == 0 ? gradients.of[0] : blockIdx.y == 1 ? gradients.of[1] : gradients.of[2];
     if (!gradient) return;
-    int column = blockIdx.x * COLUMNS + threadIdx.x, stripe = threadIdx.y;
-    float sum = 0;
-    for (int64_t worker = stripe; column < width && worker < workers; worker += blockDim.y)
-        sum += partial[(worker * gridDim.y + blockIdx.y) * width + column];
+    int column = blockIdx.x * blockDim.x + threadIdx.x, stripe = threadIdx.y;
+    T sum = {};
+    for (int64_t worker = stripe; column < columns && worker < workers; worker += blockDim.y)
+        sum += partial[(worker * gridDim.y + blockIdx.y) * columns + column];
     for (int half = blockDim.y / 2; half > 0; half /= 2) {
         if (stripe >= half && stripe < 2 * half) of_stripe[stripe][threadIdx.x] = sum;
         __syncthreads();
         if (stripe < half) sum += of_stripe[stripe + half][threadIdx.x];
     }
-    if (stripe == 0 && column < width) gradient[column] += sum;
+    if (stripe == 0 && column < columns) reinterpret_cast<T *>(gradient)[column] += sum;
+}
+
+template <class T>
+static void add_columns(Backend *on, Gradients gradients, const T *partial, int workers, int parts,
+                        int columns) {
+    int stripes = 1, in_sector = SECTOR_BYTES / sizeof(T);
+    while (stripes < MOST_STRIPES && 8 * stripes < workers) stripes *= 2;
+    Grid grid = {dim3(ceil_div(columns, in_sector), parts), dim3(in_sector, stripes)};
+    launch(on, add_partial_sums_kernel<T>, grid, gradients, partial, workers, columns);
 }
 
 void add_partial_sums(Backend *on, Gradients gradients, const float *partial, int workers, int parts,
                       int width) {
     if (!gradients.of[0] && !gradients.of[1] && !gradients.of[2]) return;
-    int stripes = 1;
-    while (stripes < MOST_STRIPES && 8 * stripes < workers) stripes *= 2;
-    Grid grid = {dim3(ceil_div(width, COLUMNS), parts), dim3(COLUMNS, stripes)};
-    launch(on, add_partial_sums_kernel, grid, gradients, partial, workers, width);
+    if (width % 4 == 0)
+        add_columns(on, gradients, reinterpret_cast<const float4 *>(partial), workers, parts, width / 4);
+    else
+        add_columns(on, gradients, partial, workers, parts, width);
 }
 
 // ---- Sums of everything -----------------------------------------------------------------------------------
@@ -63,27 +75,28 @@ __global__ void partial_totals_kernel(double *partial, const float *values, int6
     if (threadIdx.x == 0) partial[blockIdx.x] = sum;
 }
 
-__global__ void add_total_kernel(double *total, const double *partial, int count) {
-    double sum = 0;
-    for (int i = threadIdx.x; i < count; i += THREADS) sum += partial[i];
-    sum = team_sum(sum);
-    if (threadIdx.x == 0) *total += sum;
-}
-
-void add_total(Backend *on, double *total, const float *values, int64_t count, bool squared,
-               Scratch scratch) {
+PartialTotals partial_totals(Backend *on, const float *values, int64_t count, bool squared, Scratch scratch) {
     int blocks = (int)min64(MOST_BLOCKS, ceil_div(count, 32LL * THREADS));
     auto *partial = scratch.take<double>(blocks);
     launch(on, partial_totals_kernel, {dim3(blocks), THREADS}, partial, values, count, squared);
-    launch(on, add_total_kernel, {1, THREADS}, total, partial, blocks);
+    return {partial, blocks};
+}
+
+__global__ void add_total_kernel(double *total, PartialTotals partial) {
+    double sum = team_total(partial);
+    if (threadIdx.x == 0) *total += sum;
+}
+
+void add_total(Backend *on, double *total, PartialTotals partial) {
+    launch(on, add_total_kernel, {1, THREADS}, total, partial);
 }
 
 bool cuda_collect(Backend *on, Totals *totals, Tensor gradients, Error *error) {
     CudaBackend *cuda = gpu(on);
     await_sums(on);
     if (gradients.data)
-        add_total(on, &cuda->totals->squared_norm, floats(gradients), gradients.rows * gradients.cols, true,
-                  Scratch(on));
+        add_total(on, &cuda->totals->squared_norm,
+                  partial_totals(on, floats(gradients), gradients.rows * gradients.cols, true, Scratch(on)));
     download(on, cuda->pinned_totals, cuda->totals, sizeof(Totals));
     *totals = *cuda->pinned_totals;
     TRY_CUDA(on, cudaMemsetAsync(cuda->totals, 0, sizeof(Totals), cuda->stream));

@@ -18,6 +18,11 @@ double model_error(const Case *on_gpu, const Case *on_cpu, bool report);
 // Two runs give the same bits, and a token moves no bit of an earlier logit.
 void check_bits(const char *name, const Case *test_case);
 
+// ---- update.c
+
+// AdamW alone, from given gradients and with a decay so strong that no tensor can get the wrong one unseen.
+void check_update(const Case *test_case);
+
 // ---- attention_kernels.c
 
 // The first layer's attention alone, in bf16: its output, dq, dk and dv, from the same rounded inputs.

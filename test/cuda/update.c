@@ -1,0 +1,49 @@
+// AdamW on the GPU against the same on the CPU.
+#include "lib/random.h"
+#include "test/cuda/checks.h"
+#include "test/support/check.h"
+
+static void update_twice(Subject *subject) {
+    const Optimiser optimiser = {.weight_decay = 3, .beta1 = 0.9, .beta2 = 0.95};
+    Parameters *parameters = &subject->model.parameters;
+    float *gradient = new_floats(parameters_largest(parameters));
+    for (int step = 0; step < 2; step++) {
+        for (int i = 0; i < parameters->count; i++) {
+            random_normals(gradient, parameter_size(&parameters->table[i]), 2 * i + step, 0, 1);
+            subject->on->write(subject->on, parameters->table[i].grad, gradient);
+        }
+        model_update(&subject->model, &optimiser, step, 0.1, 1);
+    }
+    free(gradient);
+}
+
+// The worst tensor's.
+static double working_weights_error(Subject *subject, const float *expected) {
+    const Parameters *parameters = &subject->model.parameters;
+    float *got = new_floats(parameters_largest(parameters));
+    double worst = 0;
+    for (const Parameter *p = parameters->table; p < parameters->table + parameters->count; p++) {
+        subject->on->read(subject->on, got, p->working);
+        worst = note_error(worst, p->name, relative_error(got, expected, parameter_size(p), 0), false);
+        expected += parameter_size(p);
+    }
+    free(got);
+    return worst;
+}
+
+void check_update(const Case *test_case) {
+    Twins twins;
+    twins_create(&twins, test_case, test_case);
+    update_twice(&twins.gpu), update_twice(&twins.cpu);
+    bool in_bf16 = twins.gpu.on->precision == BF16;
+    float *got = subject_weights(&twins.gpu), *expected = subject_weights(&twins.cpu);
+    float *gradients = subject_take_gradients(&twins.gpu);
+    double error = relative_error(got, expected, twins.cpu.size, 0);
+    double working_error = working_weights_error(&twins.gpu, expected);
+    check(error <= 1e-6 && working_error <= (in_bf16 ? 1.0 / 256 : 1e-6) &&
+              norm_of(gradients, twins.cpu.size) == 0,
+          "AdamW in %s gives the CPU's weights (%.1e) and working copy (%.1e), and clears the gradients",
+          in_bf16 ? "bf16" : "fp32", error, working_error);
+    free(got), free(expected), free(gradients);
+    twins_free(&twins);
+}
