@@ -1,0 +1,207 @@
+"""Prints the launches and global memory traffic of one training step of GPT-2 124M, without a GPU.
+
+The executor makes every launch of the real step, and estimates each one's counters from a sample of its
+blocks. With --check, the figures are held to their bounds and the estimate to a full run of a smaller model,
+as PASS or FAIL lines.
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+import tempfile
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+CHANNELS, HEADS, CONTEXT = 768, 12, 1024
+SAMPLED_BLOCKS = 48  # a multiple of the 8 or 16 blocks of a head, whose work differs
+VARIANT = "--attention diff --position rope --qk-norm"
+VARIANTS = ("", VARIANT)
+
+MOST_LAUNCHES = {"": 355, VARIANT: 450}
+MOST_MOVED = {"": 1.1, VARIANT: 1.2}
+MOST_ASKED, LEAST_WIDE, MOST_ESTIMATE_ERROR = 1.1, 0.95, 0.02
+# These read a small table again for each token: of positions, or of rotations.
+MOST_ASKED_WITH_A_TABLE = {"embed": 1.7, "prepare": 1.3, "prepare_backward": 1.4}
+
+Counts = dict[str, Counter[str]]  # the executor's counters, by kernel
+
+
+@dataclass(frozen=True)
+class Model:
+    variant: str = ""
+    layers: int = 12
+    batch: int = 64
+    vocab: int = 50257
+
+    def tokens(self) -> list[int]:
+        """One batch of them, and the last target."""
+        return random.Random(0).choices(range(self.vocab), k=self.batch * CONTEXT + 1)
+
+    def options(self) -> list[str]:
+        sizes = f"--layers {self.layers} --batch {self.batch} --vocab {self.vocab}"
+        return f"--model d12 {sizes} {self.variant} --precision bf16 --recompute 0 --val-fraction 0".split()
+
+
+# ---- Counting
+
+
+def count_run(program: Path, model: Model, steps: int, estimated: bool) -> Counts:
+    with tempfile.TemporaryDirectory() as folder:
+        data, counters = Path(folder, "tokens.bin"), Path(folder, "counters.json")
+        data.write_bytes(array("H", model.tokens()).tobytes())
+        switches = ["--counters-json", counters, *(["--estimate", SAMPLED_BLOCKS] if estimated else [])]
+        command = [ROOT / "test/ptx/run", *switches, program, *model.options(), "--train", data]
+        subprocess.run(list(map(str, command)), input=b"\n" * steps, check=True, stdout=subprocess.DEVNULL)
+        kernels = json.loads(counters.read_text())["kernels"]
+    counts: Counts = defaultdict(Counter)
+    for kernel in kernels:
+        counts[kernel.pop("name").partition("<")[0].removesuffix("_kernel")].update(kernel)
+    return counts
+
+
+def count_step(program: Path, model: Model, estimated: bool = True) -> Counts:
+    """A run of one step, less a run that only sets the model up."""
+    counts = count_run(program, model, 1, estimated)
+    for name, setting_up in count_run(program, model, 0, estimated).items():
+        counts[name] -= setting_up
+    return counts
+
+
+def least_bytes(model: Model) -> dict[str, int]:
+    """What each kernel would move if it read its inputs once and wrote its outputs once, from the shapes.
+
+    Vectors of parameters and partial sums are left out, and so count against the kernels that move them.
+    """
+    layers, rows, is_variant = model.layers, model.batch * CONTEXT, model.variant == VARIANT
+    stream = 2 * rows * CHANNELS  # one (N, C) tensor in bf16
+    positions = 0 if is_variant else CONTEXT * CHANNELS
+    weights = (model.vocab + 12 * layers * CHANNELS) * CHANNELS + positions
+    return {
+        "embed": 4 * rows * CHANNELS + 4 * positions + stream,
+        "norm_forward": (2 + 2 * layers * 4) * stream,  # the first has no branch to add
+        "prepare": layers * 4 * stream,
+        "bias_gelu": layers * 8 * stream,
+        "cross_entropy": 2 * 2 * rows * model.vocab,
+        "norm_backward": ((2 * layers + 1) * 4 + is_variant * layers * 3) * stream,  # with subln's
+        "bias_gelu_backward": layers * 12 * stream,
+        "prepare_backward": layers * 6 * stream,
+        "token_gradient": stream + 2 * 4 * len(set(model.tokens())) * CHANNELS,
+        "position_gradient": stream + 2 * 4 * positions,
+        "partial_totals": 4 * weights,
+        "adamw": (2 * 4 * 4 + 2) * weights,  # four numbers in and out, and the working copy out
+    }
+
+
+@dataclass
+class Row:
+    name: str
+    launches: int
+    asked: int
+    moved: int
+    wide: int
+    least: int
+
+    @property
+    def is_streaming(self) -> bool:
+        """It is one of the project's kernels that do not use the tensor cores."""
+        return not self.name.startswith(("cuda", "cublas", "flash"))
+
+
+def rows_of(counts: Counts, model: Model) -> list[Row]:
+    least = least_bytes(model)
+    rows = [
+        Row(
+            name,
+            each["launches"],
+            each["global_bytes"],
+            32 * each["global_sectors"],
+            each["wide_bytes"],
+            least.get(name, 0),
+        )
+        for name, each in counts.items()
+    ]
+    return sorted(rows, key=lambda row: -row.moved)
+
+
+def total(name: str, rows: list[Row]) -> Row:
+    fields = ("launches", "asked", "moved", "wide", "least")
+    return Row(name, *(sum(getattr(row, field) for row in rows) for field in fields))
+
+
+def streaming_total(rows: list[Row]) -> Row:
+    return total("all streaming kernels", [row for row in rows if row.is_streaming])
+
+
+# ---- Reporting
+
+
+def print_table(rows: list[Row], model: Model) -> None:
+    print(
+        f"\nOne step of GPT-2 124M in bf16, at --batch {model.batch} --recompute 0 {model.variant}".rstrip()
+    )
+    print(" " * 48 + "over the least   16-byte")
+    print(f"{'kernel':24} launches   MB moved    asked   moved  accesses")
+    for row in [*rows, streaming_total(rows)]:
+        ratios = f"{row.asked / row.least:8.2f} {row.moved / row.least:7.2f}" if row.least else " " * 16
+        wide = f"{row.wide / row.asked:9.0%}" if not row.name.startswith("cu") else ""
+        print(f"{row.name:24} {row.launches:8} {row.moved / 1e6:10,.1f} {ratios} {wide}".rstrip())
+    everything = total("everything", rows)
+    print(f"{everything.name:24} {everything.launches:8} {everything.moved / 1e6:10,.1f}")
+
+
+def bounds(rows: list[Row], model: Model) -> Iterator[tuple[str, bool]]:
+    step, streaming = model.variant or "GPT-2", streaming_total(rows)
+    most_launches, most_moved = MOST_LAUNCHES[model.variant], MOST_MOVED[model.variant]
+    yield f"{step}: a step is at most {most_launches} launches", total("", rows).launches <= most_launches
+    yield (
+        f"{step}: the streaming kernels move at most {most_moved} times the least",
+        streaming.moved <= most_moved * streaming.least,
+    )
+    for row in [*(row for row in rows if row.least), streaming]:
+        limit = MOST_ASKED_WITH_A_TABLE.get(row.name, MOST_ASKED)
+        # Much less than the least would mean that the formula, or the estimate, is wrong.
+        within = 1 - MOST_ESTIMATE_ERROR <= row.asked / row.least <= limit
+        yield f"{step}, {row.name}: asks for 1 to {limit} times the least", within
+        yield f"{step}, {row.name}: {LEAST_WIDE:.0%} in 16-byte accesses", row.wide >= LEAST_WIDE * row.asked
+
+
+def estimate_is_right(program: Path) -> Iterator[tuple[str, bool]]:
+    for variant in VARIANTS:
+        model = Model(variant, layers=1, batch=1, vocab=5000)
+        estimate, truth = (count_step(program, model, estimated) for estimated in (True, False))
+        worst = max(
+            abs(estimate[name]["global_sectors"] / truth[name]["global_sectors"] - 1) for name in truth
+        )
+        same = all(estimate[name]["launches"] == truth[name]["launches"] for name in truth)
+        yield (
+            f"{variant or 'GPT-2'}: on one layer, the estimate has a full run's launches, and each kernel's"
+            f" bytes within {MOST_ESTIMATE_ERROR:.0%} ({worst:.1%})",
+            same and worst <= MOST_ESTIMATE_ERROR,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--program", type=Path, default=ROOT / "build/bench_step_cu")
+    parser.add_argument("--check", action="store_true")
+    options = parser.parse_args()
+    program = options.program.resolve()
+    results: list[tuple[str, bool]] = []
+    for model in map(Model, VARIANTS):
+        rows = rows_of(count_step(program, model), model)
+        print_table(rows, model)
+        results += bounds(rows, model)
+    if options.check:
+        results += estimate_is_right(program)
+        print("\n".join(f"{'PASS' if held else 'FAIL'} {name}" for name, held in results))
+        sys.exit(not all(held for _, held in results))
+
+
+if __name__ == "__main__":
+    main()
