@@ -27,7 +27,7 @@ PRODUCTS = {
     "diff": {"forward": 6, "queries": 6, "keys": 8},
     "paired": {"forward": 2, "queries": 3, "keys": 4},
 }
-MOST_MMA, MOST_DIFF_MMA, LEAST_USED, MOST_ADDRESSING = 1.15, 1.2, 0.95, 0.65
+MOST_MMA, MOST_DIFF_MMA, LEAST_USED, MOST_ADDRESSING = 1.15, 1.12, 0.95, 0.65
 
 
 @dataclass

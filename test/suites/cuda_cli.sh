@@ -68,9 +68,8 @@ flash_mma() {
         --val-fraction 0 "${@}" >/dev/null && tr '{' '\n' <counted.json | grep flash_ | values mma | awk '{ sum += $1 } END { print sum }'
 }
 small=("${small[@]/diff@1/standard}")
-standard=$(flash_mma) diff=$(flash_mma --attention diff) windowed=$(flash_mma --window 64)
-check "diff does $diff mma to standard's $standard, at most 1.12 times" [ $((100 * diff)) -le $((112 * standard)) ]
-check "a window of 64 skips tiles, and does $windowed" [ $((0 < windowed && 3 * windowed < standard)) = 1 ]
+standard=$(flash_mma) windowed=$(flash_mma --window 64)
+check "a window of 64 skips tiles, and does $windowed mma of $standard" [ $((0 < windowed && 3 * windowed < standard)) = 1 ]
 
 # ---- What can go wrong
 
