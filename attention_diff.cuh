@@ -1,17 +1,21 @@
-// Differential flash attention on tensor cores: both maps in one kernel. With w the second map's weight:
+// Differential flash attention on tensor cores. Read attention_standard.cuh first: the kernels here are its
+// three, with a second map. A head has two softmaxes, A1 and A2, and mixes its values by their difference:
 //
-//     O = A1 V - w * A2 V             dW = dO V^T, once for both maps
-//     delta2 = dO . (A2 V)            dS1 = A1 * (dW - delta1)           dV = (A1 - w * A2)^T dO, once
-//     delta1 = dO . O + w * delta2    dS2 = -w * A2 * (dW - delta2)      dw = -delta2
+//     W = A1 - w * A2     dW = dO V^T                     delta1 = dO . (A1 V) = dO . O + w * delta2
+//     O = W V             dS1 = A1 * (dW - delta1)        delta2 = dO . (A2 V)
+//     dV = W^T dO         dS2 = -w * A2 * (dW - delta2)   dw = -delta2
 //
-// Read attention_standard.cuh first: the kernels here are its three, with a second map. Differences are taken
-// in fp32 and rounded once.
+// Each map's dQ and dK follow from its dS as before. Two calls of standard attention would give the same O,
+// but each would make its own dW and dV, and round its result before the subtraction.
 #pragma once
 
 #include "lib/cuda/flash.cuh"
 
-// For heads of size D. In `diff` each map has its own keys, the values are 2D wide, and subln follows. In
-// `diff2`, which is GATED, the maps share keys and the values are D wide.
+// The kernels serve two kinds, with heads of size D:
+//
+//                       w                        keys                 values     then
+//     `diff`            lambda, one number       a set for each map   2D wide    subln
+//     `diff2`, GATED    a gate for each query    one set for both     D wide
 template <int D_, bool GATED_, bool DROPOUT_>
 struct TwoMaps {
     static constexpr bool GATED = GATED_, DROPOUT = DROPOUT_;
@@ -25,23 +29,27 @@ template <class Shape, int SLOTS>
 using BothMapsKeys = KeysAndValues<SLOTS, Shape::D, Shape::WIDTH, Shape::KEY_SETS>;
 
 // ---- O ----------------------------------------------------------------------------------------------------
-// Neither map can be normalised until its row ends, so each needs its own sums. A group is two warps, one for
-// each map, which share the tiles of K and V; at the end the second hands its result to the first.
+// Neither map can be normalised until its row ends, so this pass cannot form W. It sums A1 V and A2 V apart,
+// and subtracts at the end. Each map has its own warp, and the two share the tiles of K and V.
 
 template <class Shape>
 struct DiffForward {
-    static constexpr int ROWS = Shape::WIDTH == 256 ? 16 : 32;
-    using Cut = ::Cut<QUERIES, ROWS, Shape::WIDTH >= 128 ? 32 : 64, 64 / ROWS, 2>;
+    static constexpr int ROWS = Shape::WIDTH == 256 ? 16 : 32, STEP = Shape::WIDTH >= 128 ? 32 : 64;
+    static constexpr int GROUPS = 64 / ROWS, WARPS_IN_GROUP = 2;
+    using Cut = ::Cut<QUERIES, ROWS, STEP, GROUPS, WARPS_IN_GROUP>;
+
+    // The second member of each union takes the memory over once the sweep has ended.
     union {
         SharedTile<Cut::OWN, Shape::D> q[2];
         SharedTile<Cut::OWN, Shape::WIDTH> staging;
     };
     union {
-        BothMapsKeys<Shape, Cut::STEP> stages[2];
-        float handed_over[Cut::GROUPS][ROWS / 8][Shape::WIDTH / 4][WARP];
+        BothMapsKeys<Shape, STEP> stages[2];
+        SharedSums<ROWS, Shape::WIDTH> second[GROUPS];
     };
 };
 
+// Normalises each row of x. A quad of lanes holds a whole row, so this needs no kernel of its own.
 template <int ROWS, int WIDTH>
 DEVICE void apply_subln(Sums<ROWS, WIDTH> &x, const SublnEpilogue &subln) {
     EACH_ROW(i, ROWS) {
@@ -56,180 +64,191 @@ DEVICE void apply_subln(Sums<ROWS, WIDTH> &x, const SublnEpilogue &subln) {
     if (subln.bias) EACH_COLUMN(j, WIDTH) EACH_ROW(i, ROWS) x[i][j] += subln.scale * subln.bias[column_of(j)];
 }
 
-template <class Shape>
-__global__ void __launch_bounds__(DiffForward<Shape>::Cut::THREADS)
-    flash_diff_forward_kernel(const Problem p) {
-    using Cut = typename DiffForward<Shape>::Cut;
-    constexpr int ROWS = Cut::ROWS, WIDTH = Shape::WIDTH;
-    auto &shared = shared_memory<DiffForward<Shape>>();
-    const Sweep<Cut, Shape::DROPOUT> sweep(p);
+template <class Shape, class Layout = DiffForward<Shape>>
+__global__ void __launch_bounds__(Layout::Cut::THREADS) flash_diff_forward_kernel(const Problem p) {
+    constexpr int ROWS = Layout::ROWS, WIDTH = Shape::WIDTH;
+    auto &shared = shared_memory<Layout>();
+    const Sweep<typename Layout::Cut, Shape::DROPOUT> sweep(p);
     const Head &head = sweep.head;
     const auto fetch = sweep.fetcher(shared.stages);
     EACH_MAP(map) sweep.fetch_own(shared.q[map], head.queries(p.q, map));
     sweep.start(fetch);
 
-    const int map = warp_number() / Cut::GROUPS;
-    const auto &q = hold<WIDTH <= 64>(sweep.own_part(shared.q[map]));
+    // Each warp does standard attention with its own map.
+    const int map = warp_number() / Layout::GROUPS;
+    const auto &q = in_registers_if<WIDTH <= 64>(sweep.own_part(shared.q[map]));  // (ROWS, D)
     RunningSoftmax<ROWS, WIDTH> softmax(p.attention.plus_one);
-    sweep.run(fetch, [&](int stage, int first) {
-        softmax.absorb(sweep, dot_products(q, shared.stages[stage].k(map)), shared.stages[stage].v, first);
+    sweep.run(fetch, [&](int stage, int first_key) {
+        auto &other = shared.stages[stage];
+        softmax.absorb(sweep, dot_products(q, other.k(map)), other.v, first_key);
     });
     sweep.write(head.line(p.log_sums, map), softmax.finish());
 
-    auto &out = softmax.out;
-    auto &second = shared.handed_over[sweep.group];
-    // A2 V is kept without dropout's scale. For a row that sees one key it is then that key's value exactly,
-    // and so is delta2; subln can magnify such a row's gradient a hundred times, and any rounding with it.
+    // The second warp hands A2 V to the first, and stores it for delta2. Without dropout's scale, a row that
+    // sees one key stores that key's value exactly. This matters: subln can magnify its error a hundredfold.
+    auto &out = softmax.out;  // (ROWS, WIDTH)
+    auto &second = shared.second[sweep.group];
     if (map == 1) {
-        EACH_CELL(i, j, ROWS, WIDTH) second[i][j][lane_number()] = out[i][j];
-        store(head.outputs(p.second), sweep.mine, out, sweep.own_part(shared.staging));
+        EACH_CELL(i, j, ROWS, WIDTH) second(i, j) = out[i][j];
+        sweep.store(head.outputs(p.second), out, shared.staging);
     }
     __syncthreads();
     if (map == 1) return;
-    const auto w = sweep.read(head.line(p.weights));
-    EACH_CELL(i, j, ROWS, WIDTH) out[i][j] -= w[i] * second[i][j][lane_number()];
+
+    const PerRow<ROWS> w = sweep.read(head.line(p.weights));
+    EACH_CELL(i, j, ROWS, WIDTH) out[i][j] -= w[i] * second(i, j);
     out *= sweep.dropout_scale();
-    store(head.outputs(p.out), sweep.mine, out, sweep.own_part(shared.staging));
+    sweep.store(head.outputs(p.out), out, shared.staging);
     if constexpr (!Shape::GATED) {
         apply_subln(out, p.subln);
-        store(head.outputs(p.subln.normalised), sweep.mine, out, sweep.own_part(shared.staging));
+        sweep.store(head.outputs(p.subln.normalised), out, shared.staging);
     }
 }
 
 // ---- dQ and dw, and the deltas for the next kernel --------------------------------------------------------
+// From here on the log_sums are known, so one warp takes both maps, and they share its dW.
 
 template <class Shape>
 struct DiffQueries {
-    using Cut = ::Cut<QUERIES, 16, Shape::BACKWARD_STEP>;
+    static constexpr int ROWS = 16, STEP = Shape::BACKWARD_STEP;
+    using Cut = ::Cut<QUERIES, ROWS, STEP>;
+
     SharedTile<Cut::OWN, Shape::D> q[2];
     SharedTile<Cut::OWN, Shape::WIDTH> d_out;
-    BothMapsKeys<Shape, Cut::STEP> stages[2];
+    BothMapsKeys<Shape, STEP> stages[2];
 };
 
-template <class Shape>
-__global__ void __launch_bounds__(DiffQueries<Shape>::Cut::THREADS)
-    flash_diff_queries_kernel(const Problem p) {
-    using Cut = typename DiffQueries<Shape>::Cut;
-    constexpr int ROWS = Cut::ROWS, D = Shape::D, WIDTH = Shape::WIDTH;
-    auto &shared = shared_memory<DiffQueries<Shape>>();
-    const Sweep<Cut, Shape::DROPOUT> sweep(p);
+// Works out both deltas of the warp's queries, and stores them and dw.
+template <int WIDTH, class Sweep, class Rows>
+DEVICE void find_deltas(Rows (&delta)[2], const Sweep &sweep, const Rows &w) {
+    constexpr int ROWS = Sweep::ROWS;
+    const Problem &p = sweep.problem;
+    const Head &head = sweep.head;
+    delta[0] = row_dots<ROWS, WIDTH>(head.outputs(p.d_out), head.outputs(p.out), sweep.mine);
+    delta[1] = row_dots<ROWS, WIDTH>(head.outputs(p.d_out), head.outputs(p.second), sweep.mine);
+    PerRow<ROWS> d_w;
+    EACH_ROW(i, ROWS) {
+        delta[1][i] *= sweep.dropout_scale();
+        delta[0][i] += w[i] * delta[1][i];
+        d_w[i] = -delta[1][i];
+    }
+    EACH_MAP(map) sweep.write(head.line(p.deltas, map), delta[map]);
+    sweep.write(head.line(p.d_weights), d_w);
+}
+
+template <class Shape, class Layout = DiffQueries<Shape>>
+__global__ void __launch_bounds__(Layout::Cut::THREADS) flash_diff_queries_kernel(const Problem p) {
+    constexpr int ROWS = Layout::ROWS, STEP = Layout::STEP, D = Shape::D;
+    auto &shared = shared_memory<Layout>();
+    const Sweep<typename Layout::Cut, Shape::DROPOUT> sweep(p);
     const Head &head = sweep.head;
     const auto fetch = sweep.fetcher(shared.stages);
     EACH_MAP(map) sweep.fetch_own(shared.q[map], head.queries(p.q, map));
-    const Slots d_outputs = head.outputs(p.d_out);
-    sweep.fetch_own(shared.d_out, d_outputs);
+    sweep.fetch_own(shared.d_out, head.outputs(p.d_out));
 
-    const auto w = sweep.read(head.line(p.weights));
-    PerRow<ROWS> log_sum[2], d_w,
-        delta[] = {row_dots<ROWS, WIDTH>(d_outputs, head.outputs(p.out), sweep.mine),
-                   row_dots<ROWS, WIDTH>(d_outputs, head.outputs(p.second), sweep.mine)};
-    EACH_ROW(i, ROWS) delta[1][i] *= sweep.dropout_scale();
-    EACH_ROW(i, ROWS) delta[0][i] += w[i] * delta[1][i], d_w[i] = -delta[1][i];
-    EACH_MAP(map) sweep.write(head.line(p.deltas, map), delta[map]);
-    sweep.write(head.line(p.d_weights), d_w);
+    const PerRow<ROWS> w = sweep.read(head.line(p.weights));
+    PerRow<ROWS> delta[2], log_sum[2];
+    find_deltas<Shape::WIDTH>(delta, sweep, w);
     EACH_MAP(map) log_sum[map] = sweep.read(head.line(p.log_sums, map));
     sweep.start(fetch);
 
-    const auto &q1 = hold<D <= 64>(sweep.own_part(shared.q[0])),
-               &q2 = hold<D <= 64>(sweep.own_part(shared.q[1]));
-    const auto &d_out = hold<D <= 64>(sweep.own_part(shared.d_out));
+    const auto &q1 = in_registers_if<D <= 64>(sweep.own_part(shared.q[0]));      // (ROWS, D)
+    const auto &q2 = in_registers_if<D <= 64>(sweep.own_part(shared.q[1]));      // (ROWS, D)
+    const auto &d_out = in_registers_if<D <= 64>(sweep.own_part(shared.d_out));  // (ROWS, WIDTH)
     Sums<ROWS, D> d_q[2];
-    sweep.run(fetch, [&](int stage, int first) {
+    sweep.run(fetch, [&](int stage, int first_key) {
         auto &other = shared.stages[stage];
-        const auto kept = sweep.dropout(first, sweep.dropout_scale());
-        Sums<ROWS, Cut::STEP> scores[] = {dot_products(q1, other.k(0)), dot_products(q2, other.k(1))};
-        EACH_MAP(map) sweep.mask(scores[map], first);
-        const auto d_weights = dot_products(d_out, other.v);
-        EACH_CELL(i, j, ROWS, Cut::STEP) {
-            float d_weight = d_weights[i][j] * kept(i, j);
-            EACH_MAP(map)
-            scores[map][i][j] = sweep.weight(scores[map][i][j], log_sum[map][i]) * (d_weight - delta[map][i]);
+        const auto kept = sweep.dropout(first_key, sweep.dropout_scale());
+        Sums<ROWS, STEP> scores[] = {dot_products(q1, other.k(0)), dot_products(q2, other.k(1))};
+        EACH_MAP(map) sweep.mask(scores[map], first_key);
+        const auto d_weights = dot_products(d_out, other.v);  // dW
+        Sums<ROWS, STEP> d_scores[2];
+        EACH_CELL(i, j, ROWS, STEP) EACH_MAP(map) {
+            float a = sweep.weight(scores[map][i][j], log_sum[map][i]);
+            d_scores[map][i][j] = a * (d_weights[i][j] * kept(i, j) - delta[map][i]);
         }
-        EACH_MAP(map) add_product(d_q[map], rounded(scores[map]), other.k(map));
+        EACH_MAP(map) add_product(d_q[map], rounded(d_scores[map]), other.k(map));
     });
-    EACH_CELL(i, j, ROWS, D) d_q[1][i][j] *= -w[i];  // the same along a row, so it could wait until now
+
+    EACH_CELL(i, j, ROWS, D) d_q[1][i][j] *= -w[i];  // dS2's factor is the same along a row, so it could wait
     EACH_MAP(map) {
         d_q[map] *= p.attention.scale;
-        store(head.queries(p.d_q, map), sweep.mine, d_q[map], sweep.own_part(shared.q[map]));
+        sweep.store(head.queries(p.d_q, map), d_q[map], shared.q[map]);
     }
 }
 
 // ---- dK and dV --------------------------------------------------------------------------------------------
+// Tiles are (keys, queries), so a gate differs from column to column and must go into A2 at once. Lambda is
+// the same everywhere, and is cheaper to put into dK2 after the sweep.
+
+template <class Shape>
+struct DiffKeys {
+    static constexpr int ROWS = 16, STEP = Shape::BACKWARD_STEP;
+    using Cut = ::Cut<KEYS, ROWS, STEP>;
+
+    BothMapsKeys<Shape, Cut::OWN> own;
+    QueriesAndGradients<STEP, Shape::D, Shape::WIDTH, 2, Shape::GATED> stages[2];
+};
+
+// One tile of each map: A1, and then A2 or, if gated, -gate * A2.
+template <class Shape, int ROWS, int STEP, class Sweep, class Keys, class Queries>
+DEVICE void remake_maps(Sums<ROWS, STEP> (&maps)[2], const Sweep &sweep, Keys &own, Queries &other,
+                        int first_query) {
+    EACH_MAP(map) maps[map] = dot_products(sweep.own_part(own.k(map)), other.q(map));
+    EACH_MAP(map) sweep.mask(maps[map], first_query);
+    EACH_MAP(map) {
+        const PerColumn<STEP> log_sum = other.log_sums(map);
+        EACH_CELL(i, j, ROWS, STEP) maps[map][i][j] = sweep.weight(maps[map][i][j], log_sum[j]);
+    }
+    if constexpr (Shape::GATED) {
+        const PerColumn<STEP> gate = other.gates();
+        EACH_CELL(i, j, ROWS, STEP) maps[1][i][j] *= -gate[j];
+    }
+}
 
 // With values 256 wide, the two gradients do not fit a warp's registers together, and each has a launch.
 enum Wanted { ONLY_KEYS, ONLY_VALUES, KEYS_AND_VALUES };
 
-enum { LOG_SUMS = 0, DELTAS = 2, GATES = 4 };  // where each begins among the lines
-
-template <class Shape>
-struct DiffKeys {
-    using Cut = ::Cut<KEYS, 16, Shape::BACKWARD_STEP>;
-    static constexpr int LINES = Shape::GATED ? 5 : 4;  // lambda is one number, and needs no line
-    BothMapsKeys<Shape, Cut::OWN> own;
-    struct {
-        SharedTile<Cut::STEP, Shape::D> q[2];
-        SharedTile<Cut::STEP, Shape::WIDTH> d_out;
-        SharedLines<LINES, Cut::STEP> lines;
-    } stages[2];
-};
-
-template <class Shape, Wanted WANTED>
-__global__ void __launch_bounds__(DiffKeys<Shape>::Cut::THREADS, 1) flash_diff_keys_kernel(const Problem p) {
-    using Cut = typename DiffKeys<Shape>::Cut;
-    constexpr int ROWS = Cut::ROWS, STEP = Cut::STEP;
-    auto &shared = shared_memory<DiffKeys<Shape>>();
-    const Sweep<Cut, Shape::DROPOUT> sweep(p);
+template <class Shape, Wanted WANTED, class Layout = DiffKeys<Shape>>
+__global__ void __launch_bounds__(Layout::Cut::THREADS, 1) flash_diff_keys_kernel(const Problem p) {
+    constexpr int ROWS = Layout::ROWS, STEP = Layout::STEP, KEY_SETS = Shape::KEY_SETS;
+    constexpr bool WANTS_KEYS = WANTED != ONLY_VALUES, WANTS_VALUES = WANTED != ONLY_KEYS;
+    auto &shared = shared_memory<Layout>();
+    const Sweep<typename Layout::Cut, Shape::DROPOUT> sweep(p);
     const Head &head = sweep.head;
-    const Feed<Shape::D, Cut::THREADS> queries(head.queries(p.q));
-    const Feed<Shape::WIDTH, Cut::THREADS> d_outputs(head.outputs(p.d_out));
-    const LineFeed<DiffKeys<Shape>::LINES, STEP, Cut::THREADS> lines(p.slots, [&](int line) {
-        return line >= GATES ? head.line(p.weights)
-                             : head.line(line >= DELTAS ? p.deltas : p.log_sums, line % 2);
-    });
-    const float second_scale = Shape::GATED ? 1 : -p.weights[0];  // being constant, -lambda can wait for dK2
-    auto fetch = [&](int stage, int first) {
-        auto &other = shared.stages[stage];
-        queries.template fetch<2>(other.q, first);
-        d_outputs.fetch(&other.d_out, first);
-        lines.fetch(other.lines, first);
-    };
-    UNROLLED for (int set = 0; set < Shape::KEY_SETS; set++)
-        sweep.fetch_own(shared.own.k(set), head.keys(p.k, set));
-    if (WANTED != ONLY_VALUES) sweep.fetch_own(shared.own.v, head.values(p.v));
+    const auto fetch = sweep.fetcher(shared.stages);
+    const float second_factor = Shape::GATED ? 1 : -p.weights[0];  // what maps[1] still lacks of -w
+    UNROLLED for (int set = 0; set < KEY_SETS; set++) sweep.fetch_own(shared.own.k(set), head.keys(p.k, set));
+    if (WANTS_KEYS) sweep.fetch_own(shared.own.v, head.values(p.v));
     sweep.start(fetch);
 
-    Sums<ROWS, Shape::D> d_k[Shape::KEY_SETS];
+    Sums<ROWS, Shape::D> d_k[KEY_SETS];  // keys that the maps share get the gradients of both
     Sums<ROWS, Shape::WIDTH> d_v;
-    sweep.run(fetch, [&](int stage, int first) {
+    sweep.run(fetch, [&](int stage, int first_query) {
         auto &other = shared.stages[stage];
-        const auto kept = sweep.dropout(first, sweep.dropout_scale());
-        Sums<ROWS, STEP> maps[2], weights;  // A1; A2, or -gate * A2; and W
-        EACH_MAP(map) maps[map] = dot_products(sweep.own_part(shared.own.k(map)), other.q[map]);
-        EACH_MAP(map) sweep.mask(maps[map], first);
-        EACH_MAP(map) {
-            const auto log_sum = other.lines.by_column(LOG_SUMS + map);
-            EACH_CELL(i, j, ROWS, STEP) maps[map][i][j] = sweep.weight(maps[map][i][j], log_sum[j]);
+        const auto kept = sweep.dropout(first_query, sweep.dropout_scale());
+        Sums<ROWS, STEP> maps[2], weights, d_scores;
+        remake_maps<Shape>(maps, sweep, shared.own, other, first_query);
+        EACH_CELL(i, j, ROWS, STEP) {
+            weights[i][j] = (maps[0][i][j] + second_factor * maps[1][i][j]) * kept(i, j);  // W^T
         }
-        if constexpr (Shape::GATED) {
-            const auto gate = other.lines.by_column(GATES);
-            EACH_CELL(i, j, ROWS, STEP) maps[1][i][j] *= -gate[j];
-        }
-        EACH_CELL(i, j, ROWS, STEP)
-        weights[i][j] = (maps[0][i][j] + second_scale * maps[1][i][j]) * kept(i, j);
-        if (WANTED != ONLY_KEYS) add_product(d_v, rounded(weights), other.d_out);
-        if (WANTED == ONLY_VALUES) return;
-        const auto d_weights = dot_products(sweep.own_part(shared.own.v), other.d_out);
+        if (WANTS_VALUES) add_product(d_v, rounded(weights), other.d_out);
+        if (!WANTS_KEYS) return;
+
+        const auto d_weights = dot_products(sweep.own_part(shared.own.v), other.d_out);  // dW^T
         EACH_MAP(map) {
-            const auto delta = other.lines.by_column(DELTAS + map);
-            EACH_CELL(i, j, ROWS, STEP)
-            maps[map][i][j] *= d_weights[i][j] * kept(i, j) - delta[j];
-            add_product(d_k[map % Shape::KEY_SETS], rounded(maps[map]), other.q[map]);
+            const PerColumn<STEP> delta = other.deltas(map);
+            EACH_CELL(i, j, ROWS, STEP) {
+                d_scores[i][j] = maps[map][i][j] * (d_weights[i][j] * kept(i, j) - delta[j]);
+            }
+            add_product(d_k[map % KEY_SETS], rounded(d_scores), other.q(map));
         }
     });
-    if (WANTED != ONLY_KEYS) store(head.values(p.d_v), sweep.mine, d_v, sweep.own_part(shared.own.v));
-    UNROLLED for (int set = 0; WANTED != ONLY_VALUES && set < Shape::KEY_SETS; set++) {
-        d_k[set] *= p.attention.scale * (set == 1 ? second_scale : 1);
-        store(head.keys(p.d_k, set), sweep.mine, d_k[set], sweep.own_part(shared.own.k(set)));
+
+    if (WANTS_VALUES) sweep.store(head.values(p.d_v), d_v, shared.own.v);
+    UNROLLED for (int set = 0; WANTS_KEYS && set < KEY_SETS; set++) {
+        d_k[set] *= p.attention.scale * (set == 1 ? second_factor : 1);
+        sweep.store(head.keys(p.d_k, set), d_k[set], shared.own.k(set));
     }
 }
 

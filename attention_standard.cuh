@@ -1,134 +1,156 @@
-// Flash attention on tensor cores, for heads of size D:
+// Flash attention on tensor cores. For one head, Q, K, V and O are (T, D), and S and A are (T, T):
 //
-//     A = softmax(scale * Q K^T)      dA = dO V^T                 dQ = scale * dS K
-//     O = A V                         dS = A * (dA - delta)       dK = scale * dS^T Q
-//                                     delta = each row's dO . O   dV = A^T dO
+//     S = scale * Q K^T       dA = dO V^T                   dQ = scale * dS K
+//     A = softmax(S)          delta = each row's dO . O     dK = scale * dS^T Q
+//     O = A V                 dS = A * (dA - delta)         dV = A^T dO
 //
-// No A is stored; the backward pass makes its tiles again from each row's log_sum. It is two kernels, one
-// that owns queries and one that owns keys, so that every gradient has a single writer and its bits never
-// vary.
+// Nothing (T, T) is ever stored. A block owns a few rows of its result, and sweeps over the other side a tile
+// at a time: over the keys if it owns queries, and over the queries if it owns keys. The forward pass keeps
+// only each row's log_sum, from which any tile of A can be made again as exp(S - log_sum).
+//
+// dQ sums over keys, but dK and dV over queries. So the backward pass is two kernels, which gives every
+// gradient a single writer, and bits that never vary. All three kernels have one outline:
+//
+//     sweep.fetch_own   begin copying the block's own rows into shared memory
+//     sweep.start       bring in the other side's first tile, and wait for both
+//     sweep.run         work on each tile, while the next one arrives in the other of two stages
+//     sweep.store       write the sums, which were in registers all along
+//
+// Below that, the code is one warp's: it has ROWS of the block's rows, and meets STEP of the other side's at
+// a time. Sizes that depend on D are chosen to fit a thread's 255 registers. lib/cuda/flash.cuh has the
+// sweep, lib/cuda/tiles.cuh the products, and attention_paired.cuh the heads.
 #pragma once
 
 #include "lib/cuda/flash.cuh"
 
 // ---- O ----------------------------------------------------------------------------------------------------
 
+// Each kernel has a struct like this: how it cuts up the work, and what it keeps in shared memory.
 template <int D>
 struct StandardForward {
-    using Cut = ::Cut<QUERIES, 32, D == 128 ? 32 : 64>;
+    static constexpr int ROWS = 32, STEP = D == 128 ? 32 : 64;
+    using Cut = ::Cut<QUERIES, ROWS, STEP>;
+
     SharedTile<Cut::OWN, D> q;
-    KeysAndValues<Cut::STEP, D> stages[2];
+    KeysAndValues<STEP, D> stages[2];
 };
 
-template <int D, bool DROPOUT>
-__global__ void __launch_bounds__(StandardForward<D>::Cut::THREADS)
-    flash_standard_forward_kernel(const Problem p) {
-    using Cut = typename StandardForward<D>::Cut;
-    auto &shared = shared_memory<StandardForward<D>>();
-    const Sweep<Cut, DROPOUT> sweep(p);
+template <int D, bool DROPOUT, class Layout = StandardForward<D>>
+__global__ void __launch_bounds__(Layout::Cut::THREADS) flash_standard_forward_kernel(const Problem p) {
+    auto &shared = shared_memory<Layout>();
+    const Sweep<typename Layout::Cut, DROPOUT> sweep(p);
     const Head &head = sweep.head;
     const auto fetch = sweep.fetcher(shared.stages);
     sweep.fetch_own(shared.q, head.queries(p.q));
     sweep.start(fetch);
 
-    const auto &q = hold<D <= 64>(sweep.own_part(shared.q));
-    RunningSoftmax<Cut::ROWS, D> softmax(p.attention.plus_one);
-    sweep.run(fetch, [&](int stage, int first) {
-        softmax.absorb(sweep, dot_products(q, shared.stages[stage].k()), shared.stages[stage].v, first);
+    const auto &q = in_registers_if<D <= 64>(sweep.own_part(shared.q));  // (ROWS, D)
+    RunningSoftmax<Layout::ROWS, D> softmax(p.attention.plus_one);
+    sweep.run(fetch, [&](int stage, int first_key) {
+        auto &other = shared.stages[stage];
+        const auto scores = dot_products(q, other.k());     // (ROWS, STEP)
+        softmax.absorb(sweep, scores, other.v, first_key);  // out += exp(scores) V
     });
-    sweep.write(head.line(p.log_sums, 0), softmax.finish());
+
+    sweep.write(head.line(p.log_sums), softmax.finish());
     softmax.out *= sweep.dropout_scale();
-    store(head.outputs(p.out), sweep.mine, softmax.out, sweep.own_part(shared.q));
+    sweep.store(head.outputs(p.out), softmax.out, shared.q);  // by way of a tile that is no longer needed
 }
 
 // ---- dQ, and delta for the next kernel --------------------------------------------------------------------
 
 template <int D>
 struct StandardQueries {
-    using Cut = ::Cut<QUERIES, D == 128 ? 16 : 32, 32>;
+    static constexpr int ROWS = D == 128 ? 16 : 32, STEP = 32;
+    using Cut = ::Cut<QUERIES, ROWS, STEP>;
+
     SharedTile<Cut::OWN, D> q, d_out;
-    KeysAndValues<Cut::STEP, D> stages[2];
+    KeysAndValues<STEP, D> stages[2];
 };
 
-template <int D, bool DROPOUT>
-__global__ void __launch_bounds__(StandardQueries<D>::Cut::THREADS)
-    flash_standard_queries_kernel(const Problem p) {
-    using Cut = typename StandardQueries<D>::Cut;
-    auto &shared = shared_memory<StandardQueries<D>>();
-    const Sweep<Cut, DROPOUT> sweep(p);
+template <int D, bool DROPOUT, class Layout = StandardQueries<D>>
+__global__ void __launch_bounds__(Layout::Cut::THREADS) flash_standard_queries_kernel(const Problem p) {
+    constexpr int ROWS = Layout::ROWS, STEP = Layout::STEP;
+    auto &shared = shared_memory<Layout>();
+    const Sweep<typename Layout::Cut, DROPOUT> sweep(p);
     const Head &head = sweep.head;
     const auto fetch = sweep.fetcher(shared.stages);
     sweep.fetch_own(shared.q, head.queries(p.q));
     sweep.fetch_own(shared.d_out, head.outputs(p.d_out));
-    const auto log_sum = sweep.read(head.line(p.log_sums, 0));
-    const auto delta = row_dots<Cut::ROWS, D>(head.outputs(p.d_out), head.outputs(p.out), sweep.mine);
-    sweep.write(head.line(p.deltas, 0), delta);
+
+    // The softmax's gradient needs each row's sum of A * dA. As O = A V, that is dO . O, and takes no sweep.
+    const PerRow<ROWS> log_sum = sweep.read(head.line(p.log_sums));
+    const PerRow<ROWS> delta = row_dots<ROWS, D>(head.outputs(p.d_out), head.outputs(p.out), sweep.mine);
+    sweep.write(head.line(p.deltas), delta);
     sweep.start(fetch);
 
-    const auto &q = hold<true>(sweep.own_part(shared.q));
-    const auto &d_out = hold<true>(sweep.own_part(shared.d_out));
-    Sums<Cut::ROWS, D> d_q;
-    sweep.run(fetch, [&](int stage, int first) {
-        const auto kept = sweep.dropout(first, sweep.dropout_scale());
-        auto scores = dot_products(q, shared.stages[stage].k());
-        sweep.mask(scores, first);
-        auto d_scores = dot_products(d_out, shared.stages[stage].v);  // so far dA
-        EACH_CELL(i, j, Cut::ROWS, Cut::STEP)
-        d_scores[i][j] = sweep.weight(scores[i][j], log_sum[i]) * (d_scores[i][j] * kept(i, j) - delta[i]);
-        add_product(d_q, rounded(d_scores), shared.stages[stage].k());
+    const auto q = in_registers(sweep.own_part(shared.q));          // (ROWS, D)
+    const auto d_out = in_registers(sweep.own_part(shared.d_out));  // (ROWS, D)
+    Sums<ROWS, D> d_q;
+    sweep.run(fetch, [&](int stage, int first_key) {
+        auto &other = shared.stages[stage];
+        const auto kept = sweep.dropout(first_key, sweep.dropout_scale());  // all 1 without dropout
+        auto scores = dot_products(q, other.k());                           // (ROWS, STEP)
+        sweep.mask(scores, first_key);
+        const auto d_weights = dot_products(d_out, other.v);  // dA
+        Sums<ROWS, STEP> d_scores;
+        EACH_CELL(i, j, ROWS, STEP) {
+            float weight = sweep.weight(scores[i][j], log_sum[i]);
+            d_scores[i][j] = weight * (d_weights[i][j] * kept(i, j) - delta[i]);
+        }
+        add_product(d_q, rounded(d_scores), other.k());
     });
+
     d_q *= p.attention.scale;
-    store(head.queries(p.d_q), sweep.mine, d_q, sweep.own_part(shared.q));
+    sweep.store(head.queries(p.d_q), d_q, shared.q);
 }
 
 // ---- dK and dV --------------------------------------------------------------------------------------------
-// Here the tiles are made transposed, as (keys, queries), which is how the products with Q and dO want them.
+// These need dS^T and A^T. Making the scores as K Q^T gives every tile transposed from the start, so here a
+// row is a key, and log_sum and delta go by column.
 
 template <int D, bool DROPOUT>
 struct StandardKeys {
-    using Cut = ::Cut<KEYS, D == 128 || (D == 64 && DROPOUT) ? 16 : 32, 32>;
+    static constexpr int ROWS = D == 128 || (D == 64 && DROPOUT) ? 16 : 32, STEP = 32;
+    using Cut = ::Cut<KEYS, ROWS, STEP>;
+
     SharedTile<Cut::OWN, D> k, v;
-    SharedTile<Cut::STEP, D> q[2], d_out[2];
-    SharedLines<2, Cut::STEP> lines[2];  // log_sum and delta
+    QueriesAndGradients<STEP, D> stages[2];
 };
 
-template <int D, bool DROPOUT>
-__global__ void __launch_bounds__(StandardKeys<D, DROPOUT>::Cut::THREADS)
-    flash_standard_keys_kernel(const Problem p) {
-    using Cut = typename StandardKeys<D, DROPOUT>::Cut;
-    auto &shared = shared_memory<StandardKeys<D, DROPOUT>>();
-    const Sweep<Cut, DROPOUT> sweep(p);
+template <int D, bool DROPOUT, class Layout = StandardKeys<D, DROPOUT>>
+__global__ void __launch_bounds__(Layout::Cut::THREADS) flash_standard_keys_kernel(const Problem p) {
+    constexpr int ROWS = Layout::ROWS, STEP = Layout::STEP;
+    auto &shared = shared_memory<Layout>();
+    const Sweep<typename Layout::Cut, DROPOUT> sweep(p);
     const Head &head = sweep.head;
-    const Feed<D, Cut::THREADS> queries(head.queries(p.q)), d_outputs(head.outputs(p.d_out));
-    const LineFeed<2, Cut::STEP, Cut::THREADS> lines(
-        p.slots, [&](int line) { return head.line(line == 0 ? p.log_sums : p.deltas); });
-    auto fetch = [&](int stage, int first) {
-        queries.fetch(&shared.q[stage], first);
-        d_outputs.fetch(&shared.d_out[stage], first);
-        lines.fetch(shared.lines[stage], first);
-    };
+    const auto fetch = sweep.fetcher(shared.stages);
     sweep.fetch_own(shared.k, head.keys(p.k));
     sweep.fetch_own(shared.v, head.values(p.v));
     sweep.start(fetch);
 
-    const auto &k = hold<D == 32>(sweep.own_part(shared.k));
-    const auto &v = hold<D == 32>(sweep.own_part(shared.v));
-    Sums<Cut::ROWS, D> d_k, d_v;
-    sweep.run(fetch, [&](int stage, int first) {
-        const auto kept = sweep.dropout(first, sweep.dropout_scale());
-        auto weights = dot_products(k, shared.q[stage]);  // so far the scores
-        sweep.mask(weights, first);
-        auto d_scores = dot_products(v, shared.d_out[stage]);  // so far dA
-        const auto log_sum = shared.lines[stage].by_column(0), delta = shared.lines[stage].by_column(1);
-        EACH_CELL(i, j, Cut::ROWS, Cut::STEP) {
-            float weight = sweep.weight(weights[i][j], log_sum[j]);
-            d_scores[i][j] = weight * (d_scores[i][j] * kept(i, j) - delta[j]);
+    // Two sets of sums leave registers to spare only for the smallest heads.
+    const auto &k = in_registers_if<D == 32>(sweep.own_part(shared.k));  // (ROWS, D)
+    const auto &v = in_registers_if<D == 32>(sweep.own_part(shared.v));  // (ROWS, D)
+    Sums<ROWS, D> d_k, d_v;
+    sweep.run(fetch, [&](int stage, int first_query) {
+        auto &other = shared.stages[stage];
+        const auto kept = sweep.dropout(first_query, sweep.dropout_scale());
+        auto scores = dot_products(k, other.q());  // (ROWS, STEP)
+        sweep.mask(scores, first_query);
+        const auto d_weights = dot_products(v, other.d_out);  // dA^T
+        const PerColumn<STEP> log_sum = other.log_sums(), delta = other.deltas();
+        Sums<ROWS, STEP> weights, d_scores;
+        EACH_CELL(i, j, ROWS, STEP) {
+            float weight = sweep.weight(scores[i][j], log_sum[j]);
+            d_scores[i][j] = weight * (d_weights[i][j] * kept(i, j) - delta[j]);
             weights[i][j] = weight * kept(i, j);
         }
-        add_product(d_v, rounded(weights), shared.d_out[stage]);
-        add_product(d_k, rounded(d_scores), shared.q[stage]);
+        add_product(d_v, rounded(weights), other.d_out);
+        add_product(d_k, rounded(d_scores), other.q());
     });
+
     d_k *= p.attention.scale;
-    store(head.keys(p.d_k), sweep.mine, d_k, sweep.own_part(shared.k));
-    store(head.values(p.d_v), sweep.mine, d_v, sweep.own_part(shared.v));
+    sweep.store(head.keys(p.d_k), d_k, shared.k);
+    sweep.store(head.values(p.d_v), d_v, shared.v);
 }

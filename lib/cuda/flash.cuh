@@ -4,15 +4,16 @@
 
 #include <type_traits>
 
+#include "lib/cuda/ownership.cuh"
 #include "lib/cuda/tiles.cuh"
 
-// How a kernel cuts up its work. A block is GROUPS groups of SPLIT warps; a group owns ROWS slots, and meets
+// How a kernel cuts up its work. A block is GROUPS groups of warps; a group owns ROWS slots, and meets
 // STEP slots of the other side at a time. The sizes are the largest that fit 255 registers and 99 KiB.
-template <Side SIDE_, int ROWS_, int STEP_, int GROUPS_ = 4, int SPLIT = 1>
+template <Side SIDE_, int ROWS_, int STEP_, int GROUPS_ = 4, int WARPS_IN_GROUP = 1>
 struct Cut {
     static constexpr Side SIDE = SIDE_;
     static constexpr int ROWS = ROWS_, STEP = STEP_, GROUPS = GROUPS_;
-    static constexpr int OWN = GROUPS * ROWS, THREADS = GROUPS * SPLIT * WARP;
+    static constexpr int OWN = GROUPS * ROWS, THREADS = GROUPS * WARPS_IN_GROUP * WARP;
 };
 
 // Exponentials are in base 2, which the hardware has; log_sums are kept in that base too.
@@ -29,6 +30,27 @@ struct KeysAndValues {
     SharedTile<SLOTS, WIDTH> v;
 
     DEVICE SharedTile<SLOTS, D> &k(int map = 0) { return key_sets[map % KEY_SETS]; }
+};
+
+// What a sweep over the queries needs of some slots: their queries, dO, and a few numbers for each.
+template <int SLOTS, int D, int WIDTH = D, int MAPS = 1, bool GATED = false>
+struct QueriesAndGradients {
+    enum { LOG_SUMS = 0, DELTAS = MAPS, GATES = 2 * MAPS, LINES = GATES + (GATED ? 1 : 0) };
+    SharedTile<SLOTS, D> query_sets[MAPS];
+    SharedTile<SLOTS, WIDTH> d_out;
+    SharedLines<LINES, SLOTS> lines;
+
+    DEVICE SharedTile<SLOTS, D> &q(int map = 0) { return query_sets[map]; }
+    DEVICE PerColumn<SLOTS> log_sums(int map = 0) const { return lines.by_column(LOG_SUMS + map); }
+    DEVICE PerColumn<SLOTS> deltas(int map = 0) const { return lines.by_column(DELTAS + map); }
+    DEVICE PerColumn<SLOTS> gates() const { return lines.by_column(GATES); }
+
+    static DEVICE const float *source_of(int line, const Head &head) {
+        const Problem &p = head.problem;
+        if (MAPS == 1) return head.line(line == LOG_SUMS ? p.log_sums : p.deltas);
+        if (line >= GATES) return head.line(p.weights);
+        return head.line(line >= DELTAS ? p.deltas : p.log_sums, line % MAPS);
+    }
 };
 
 // One warp's view of its block's work. Its tiles of scores are (own slots, other slots).
@@ -75,10 +97,32 @@ struct Sweep : Ownership<Cut::SIDE, Cut::OWN> {
         };
     }
 
+    // The same for a sweep over the queries.
+    template <int D, int WIDTH, int MAPS, bool GATED>
+    DEVICE auto fetcher(QueriesAndGradients<STEP, D, WIDTH, MAPS, GATED> *stages) const {
+        using Stage = QueriesAndGradients<STEP, D, WIDTH, MAPS, GATED>;
+        Feed<D, Cut::THREADS> queries(head.queries(problem.q));
+        Feed<WIDTH, Cut::THREADS> d_outputs(head.outputs(problem.d_out));
+        LineFeed<Stage::LINES, STEP, Cut::THREADS> lines(
+            problem.slots, [&](int line) { return Stage::source_of(line, head); });
+        return [=](int stage, int first) {
+            queries.template fetch<MAPS>(stages[stage].query_sets, first);
+            d_outputs.fetch(&stages[stage].d_out, first);
+            lines.fetch(stages[stage].lines, first);
+        };
+    }
+
     // This group's part of a tile of the block's own slots.
     template <int COLS>
     DEVICE SharedTile<ROWS, COLS> &own_part(SharedTile<Cut::OWN, COLS> &tile) const {
         return tile.template strip<ROWS>(group);
+    }
+
+    // Stores the warp's own slots, by way of its part of a tile whose numbers are no longer needed.
+    template <int COLS>
+    DEVICE void store(const Slots &to, const Sums<ROWS, COLS> &sums,
+                      SharedTile<Cut::OWN, COLS> &staging) const {
+        ::store(to, mine, sums, own_part(staging));
     }
 
     // The other side's tiles pass through two stages of shared memory: while one is worked on, the next

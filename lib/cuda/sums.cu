@@ -1,5 +1,4 @@
-// Sums over many blocks, in a fixed order: each block leaves a partial sum, and a second kernel adds those
-// up.
+// Sums over many blocks, in a fixed order: each block leaves a partial sum for a second kernel to add up.
 #include "lib/cuda/packs.cuh"
 
 // ---- Sums of rows -----------------------------------------------------------------------------------------

@@ -7,6 +7,7 @@
 //   backward    deltas, then dQ = dS K, dK = dS^T Q and dV = W^T dO
 //
 // The four products are one kernel. A mix only says how to make a tile of W, and of each map's dS.
+#include "lib/cuda/ownership.cuh"
 #include "lib/cuda/patches.cuh"
 
 // One tile of pairs, as (own slots, other slots).

@@ -194,18 +194,31 @@ public:
     }
 };
 
-// A left side that is used again and again: in registers if there is room, and otherwise where it is.
-template <bool IN_REGISTERS, int ROWS, int COLS>
-DEVICE decltype(auto) hold(const SharedTile<ROWS, COLS> &tile) {
-    if constexpr (IN_REGISTERS) {
-        Rounded<ROWS, COLS> held;
-        UNROLLED for (int m = 0; m < ROWS / 16; m++) UNROLLED for (int k = 0; k < COLS / 16; k++)
-            held.x[m][k] = tile.left_fragment(m, k);
-        return held;
-    } else {
-        return (tile);
+// A left side that is used again and again is best loaded once.
+template <int ROWS, int COLS>
+DEVICE Rounded<ROWS, COLS> in_registers(const SharedTile<ROWS, COLS> &tile) {
+    Rounded<ROWS, COLS> held;
+    UNROLLED for (int m = 0; m < ROWS / 16; m++) {
+        UNROLLED for (int k = 0; k < COLS / 16; k++) held.x[m][k] = tile.left_fragment(m, k);
     }
+    return held;
 }
+
+// With no room, it stays in shared memory. A product takes either.
+template <bool HAS_ROOM, int ROWS, int COLS>
+DEVICE decltype(auto) in_registers_if(const SharedTile<ROWS, COLS> &tile) {
+    if constexpr (HAS_ROOM)
+        return in_registers(tile);
+    else
+        return (tile);
+}
+
+// Sums on their way from one warp to another, each lane's to the lane of the same number.
+template <int ROWS, int COLS>
+struct SharedSums {
+    float x[ROWS / 8][COLS / 4][WARP];
+    DEVICE float &operator()(int i, int j) { return x[i][j][lane_number()]; }
+};
 
 // LINES numbers for each of COUNT slots.
 template <int LINES, int COUNT>

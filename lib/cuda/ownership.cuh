@@ -1,0 +1,30 @@
+// How attention's work is dealt out to blocks, with or without tensor cores.
+#pragma once
+
+#include "attention_paired.cuh"
+
+// The slots that one block owns, OWN of them, and those of the other side that any of them meets.
+template <Side SIDE, int OWN>
+struct Ownership {
+    Head head;
+    int first;       // the first own slot
+    int begin, end;  // of the other side
+
+    // In generating, the blocks that hold only known tokens are left out.
+    static __host__ __device__ unsigned blocks_in_head(const Problem &problem) {
+        return (problem.slots + OWN - 1) / OWN - first_new_slot(&problem.attention) / OWN;
+    }
+    static unsigned blocks(const Problem &problem) {
+        return problem.rows * problem.heads * blocks_in_head(problem);
+    }
+
+    // A head's blocks are neighbours, so that they share the cache, and those with the longest sweeps start
+    // first.
+    DEVICE Ownership(const Problem &problem, unsigned block)
+        : head(problem, block / blocks_in_head(problem)) {
+        unsigned place = block % blocks_in_head(problem);
+        first = OWN * (SIDE == QUERIES ? (problem.slots - 1) / OWN - place : place);
+        begin = SIDE == QUERIES ? head.first_key(first) : first;
+        end = SIDE == QUERIES ? min(first + OWN, problem.slots) : head.last_query(first + OWN - 1) + 1;
+    }
+};
