@@ -252,7 +252,8 @@ struct Backend {
     // An operation cannot fail by itself: a backend keeps its first fault and reports it here.
     bool (*collect)(Backend *on, Totals *totals, Tensor gradients, Error *error);
     // Updates value and working, and clears the gradient for the next step. The parameters are all of a
-    // model's, in the order in which they lie in its flat buffers.
+    // model's: they fill its flat buffers in order from the start, each padded with zeros to a multiple of
+    // 128.
     void (*adamw)(Backend *on, Parameter *parameters, int count, const AdamW *step);
 };
 
