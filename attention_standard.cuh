@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(Layout::Cut::THREADS) flash_standard_forward_k
 
     sweep.write(head.line(p.log_sums), softmax.finish());
     softmax.out *= sweep.dropout_scale();
-    sweep.store(head.outputs(p.out), softmax.out, shared.q);  // by way of a tile that is no longer needed
+    sweep.store(head.outputs(p.out), softmax.out, shared.q);  // by way of a tile that has served its turn
 }
 
 // ---- dQ, and delta for the next kernel --------------------------------------------------------------------

@@ -118,7 +118,7 @@ struct Sweep : Ownership<Cut::SIDE, Cut::OWN> {
         return tile.template strip<ROWS>(group);
     }
 
-    // Stores the warp's own slots, by way of its part of a tile whose numbers are no longer needed.
+    // Stores the warp's own slots, by way of its part of a tile that has served its turn.
     template <int COLS>
     DEVICE void store(const Slots &to, const Sums<ROWS, COLS> &sums,
                       SharedTile<Cut::OWN, COLS> &staging) const {
