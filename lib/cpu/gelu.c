@@ -1,5 +1,5 @@
-// GELU is x * gate, with gate = (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)) and u = sqrt(2 / pi) (x + 0.044715
-// x^3).
+// GELU is x * gate, where gate = (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u))
+// and u = sqrt(2 / pi) (x + 0.044715 x^3).
 //
 // That is one long chain in which each instruction waits for the last, and a processor cannot look far enough
 // ahead to overlap many of them. Three short loops over a piece of the row keep it busier than one.
