@@ -5,9 +5,7 @@ to its bound, as a PASS or FAIL line.
 """
 
 import argparse
-import json
 import re
-import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -16,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import machine_code
+from executor_counters import ROOT, count_kernels
 
-ROOT = Path(__file__).resolve().parents[1]
 CONTEXT, HEADS, HEAD_SIZE = 1024, 2, 64
 MULTIPLY_ADDS_IN_MMA = 16 * 8 * 16
 # Products of depth 64 for each pair of query and key, over both heads. The backward kernels each make the
@@ -59,17 +57,8 @@ def count_step(trainer: Path, kind: str) -> dict[str, dict[str, int]]:
     with tempfile.TemporaryDirectory() as folder:
         options = f"--layers 1 --heads {HEADS} --channels {HEADS * HEAD_SIZE} --context {CONTEXT} --batch 1"
         options += f" --attention {kind} --steps 1 --val-fraction 0 --sample-every 0"
-        command = [
-            ROOT / "test/ptx/run",
-            "--counters-json",
-            f"{folder}/counters.json",
-            trainer,
-            *options.split(),
-        ]
-        command += ["--train", ROOT / "train_gpt2.c", "--out", f"{folder}/run"]
-        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
-        kernels = json.loads(Path(folder, "counters.json").read_text())["kernels"]
-    return {kernel.pop("name"): kernel for kernel in kernels}
+        files = ["--train", ROOT / "train_gpt2.c", "--out", f"{folder}/run"]
+        return dict(count_kernels(trainer, *options.split(), *files))
 
 
 def read_ptxas(log: Path) -> dict[str, tuple[int, int]]:

@@ -6,9 +6,7 @@ as PASS or FAIL lines.
 """
 
 import argparse
-import json
 import random
-import subprocess
 import sys
 import tempfile
 from array import array
@@ -17,7 +15,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from executor_counters import ROOT, count_kernels
+
 CHANNELS, HEADS, CONTEXT = 768, 12, 1024
 SAMPLED_BLOCKS = 48  # a multiple of the 8 or 16 blocks of a head, whose work differs
 VARIANT = "--attention diff --position rope --qk-norm"
@@ -53,15 +52,13 @@ class Model:
 
 def count_run(program: Path, model: Model, steps: int, estimated: bool) -> Counts:
     with tempfile.TemporaryDirectory() as folder:
-        data, counters = Path(folder, "tokens.bin"), Path(folder, "counters.json")
+        data = Path(folder, "tokens.bin")
         data.write_bytes(array("H", model.tokens()).tobytes())
-        switches = ["--counters-json", counters, *(["--estimate", SAMPLED_BLOCKS] if estimated else [])]
-        command = [ROOT / "test/ptx/run", *switches, program, *model.options(), "--train", data]
-        subprocess.run(list(map(str, command)), input=b"\n" * steps, check=True, stdout=subprocess.DEVNULL)
-        kernels = json.loads(counters.read_text())["kernels"]
+        switches = ["--estimate", SAMPLED_BLOCKS] if estimated else []
+        kernels = count_kernels(*switches, program, *model.options(), "--train", data, typed=b"\n" * steps)
     counts: Counts = defaultdict(Counter)
-    for kernel in kernels:
-        counts[kernel.pop("name").partition("<")[0].removesuffix("_kernel")].update(kernel)
+    for name, counters in kernels:
+        counts[name.partition("<")[0].removesuffix("_kernel")].update(counters)
     return counts
 
 

@@ -12,13 +12,14 @@ static void store_ragged(const Product *p, const float *sums, int row, int col, 
     }
 }
 
-// A tile of at most ROWS by VECTORS, at the product's edge.
-ALWAYS_INLINE void multiply_ragged(const Product *p, int row, int col, const int ROWS, const int VECTORS) {
-    int rows = (int)min64(ROWS, p->rows - row), cols = (int)min64((int64_t)VECTORS * LANES, p->cols - col);
+// A tile of at most TILE_ROWS by VECTORS, at the product's edge.
+ALWAYS_INLINE void multiply_ragged(const Product *p, int row, int col, const int VECTORS) {
+    int rows = (int)min64(TILE_ROWS, p->rows - row);
+    int cols = (int)min64((int64_t)VECTORS * LANES, p->cols - col);
     Vec sums[TILE_ROWS][TILE_VECTORS];
     float spilled[TILE_ROWS * TILE_COLS];
-    sum_tile(sums, p, row, col, rows, ROWS, VECTORS);
-    store_tile(spilled, TILE_COLS, sums, ROWS, VECTORS);
+    sum_tile(sums, p, row, col, rows, TILE_ROWS, VECTORS);
+    store_tile(spilled, TILE_COLS, sums, TILE_ROWS, VECTORS);
     store_ragged(p, spilled, row, col, rows, cols);
 }
 
@@ -31,7 +32,7 @@ ALWAYS_INLINE void multiply_strip(const Product *p, int col, const int VECTORS) 
             multiply_tile(p, row, col, TILE_ROWS, VECTORS);
         for (; p->rows - row >= 4 && p->rows - row != 5; row += 4) multiply_tile(p, row, col, 4, VECTORS);
     }
-    for (; row < p->rows; row += TILE_ROWS) multiply_ragged(p, row, col, TILE_ROWS, VECTORS);
+    for (; row < p->rows; row += TILE_ROWS) multiply_ragged(p, row, col, VECTORS);
 }
 
 void multiply(const Product *product) {
