@@ -46,8 +46,8 @@ for option in "--seed 2" "--clip 0.01" "--weight-decay 1" "--beta1 0.5" "--beta2
     # shellcheck disable=SC2086
     check "$option takes effect" other_run $option
 done
-train --out micro --batch 1 --tokens-per-step 64 >/dev/null
-check "the micro-batch does not change the losses" within 1e-5 "$(losses plain)" "$(losses micro)"
+micro_batches_agree() { train --out micro --batch 1 --tokens-per-step 64 && within 1e-5 "$(losses plain)" "$(losses micro)"; }
+check "the micro-batch does not change the losses" micro_batches_agree
 
 echo notes >other/notes.txt
 keeps_foreign_files() { train --out other --overwrite && [ -e other/notes.txt ]; }
@@ -58,7 +58,7 @@ refuses "already holds a run" train --out plain
 
 resumes_exactly() {
     train --out whole --checkpoint-every 4 --keep 0 --val-every 2 && cp -a whole cut && rm -r cut/checkpoints/step_000000{08,10} &&
-        train --out cut --resume --val-every 2 --threads 1 && cmp "$(weights whole)" "$(weights cut)" && diff <(untimed whole) <(untimed cut)
+        train --out cut --resume --val-every 2 --threads 1 && cmp "$(weights whole)" "$(weights cut)" && same_output untimed whole -- untimed cut
 }
 check "--resume gives the weights and metrics of a run that never stopped" resumes_exactly
 refuses "--lr is 0.5, but the run began with 0.001" train --out plain --resume --lr 0.5
@@ -76,7 +76,7 @@ saves_on_signal() {
     kill -TERM "$process"
     wait "$process" || status=$?
     [ "$locked $status" = "yes 143" ] && has signalled/run.json '"status": "interrupted"' &&
-        [ "$(values step signalled/latest/state.json)" = "$(values step signalled/metrics.jsonl | tail -n 1)" ]
+        within 0 "$(values step signalled/latest/state.json)" "$(values step signalled/metrics.jsonl | tail -n 1)"
 }
 check "a folder takes one process, and SIGTERM saves and exits with 143" saves_on_signal
 diverges() { exits_with 3 diverged train --out wild --lr 1e30 && has wild/run.json '"status": "diverged"'; }
@@ -87,7 +87,7 @@ check "a diverged run exits with 3" diverges
 evaluate --init base/latest --val val.txt >eval.json
 check "eval takes every whole window" [ "$(values tokens eval.json)" = 992 ]
 check "eval repeats the run's last validation" within 0 "$(values val_loss eval.json)" "$(values val_loss base/metrics.jsonl | tail -n 1)"
-check "eval does not depend on --batch" cmp eval.json <(evaluate --init base/latest --val val.txt --batch 7)
+check "eval does not depend on --batch" same_output cat eval.json -- evaluate --init base/latest --val val.txt --batch 7
 check "eval takes a longer context under rotary positions" [ "$(evaluate --init base/latest --val val.txt --context 300 | values tokens)" = 900 ]
 "$program" --init base/latest --train text.txt --steps 0 --out copied >/dev/null
 check "--init carries the weights over unchanged" cmp "$(weights base)" "$(weights copied)"
@@ -95,9 +95,9 @@ check "--init carries the weights over unchanged" cmp "$(weights base)" "$(weigh
 sample() { "$program" sample --init base/latest --prompt "static" --tokens 40 "$@"; }
 sample >one.txt
 sample --seed 2 >two.txt
-samples_follow_the_seed() { grep -q '^static' one.txt && cmp one.txt <(sample) && differ one.txt two.txt; }
+samples_follow_the_seed() { grep -q '^static' one.txt && same_output cat one.txt -- sample && differ one.txt two.txt; }
 check "a sample continues its prompt and follows the seed" samples_follow_the_seed
-check "--temperature 0 is --top-k 1" cmp <(sample --temperature 0) <(sample --top-k 1 --seed 5)
+check "--temperature 0 is --top-k 1" same_output sample --temperature 0 -- sample --top-k 1 --seed 5
 
 # A process that makes one token has no cache to use. The text runs on past the context of 16.
 cache_changes_nothing() {
@@ -106,7 +106,7 @@ cache_changes_nothing() {
     for ((i = 0; i < 14; i++)); do
         text=$("${greedy[@]}" --prompt "$text" --tokens 1 && echo .) && text=${text%$'\n.'}
     done
-    echo "$text" && [ "${#text}" = 21 ] && cmp <(echo "$text") <("${greedy[@]}" --prompt "static " --tokens 14)
+    echo "$text" && [ "${#text}" = 21 ] && same_output echo "$text" -- "${greedy[@]}" --prompt "static " --tokens 14
 }
 check "the key-value cache does not change a sample" cache_changes_nothing
 
@@ -124,7 +124,7 @@ shard 2 "${ids[@]}" >val.bin
 shard 2 "${ids[@]:0:333}" >shards/a.bin
 shard 4 "${ids[@]:333}" >shards/b.bin
 for data in val.bin shards 'shards/*.bin'; do
-    check "$data gives the loss of the same text" cmp eval.json <(evaluate --init base/latest --val "$data")
+    check "$data gives the loss of the same text" same_output cat eval.json -- evaluate --init base/latest --val "$data"
 done
 cp val.txt documents/a.txt
 head -c 7 val.txt >documents/b.txt
@@ -163,7 +163,7 @@ refuses "--steps is '1.5'. Use a whole number" train --steps 1.5
 refuses "--lr needs a value" train --lr
 refuses "--qk-norm takes no value" train --qk-norm=1
 refuses "--tokens-per-step is 100" train --tokens-per-step 100
-check "the word train may be given" cmp <("$program" train --layers 1 --dry-run) <("$program" --layers 1 --dry-run)
+check "the word train may be given" same_output "$program" train --layers 1 --dry-run -- "$program" --layers 1 --dry-run
 refuses "'stray' belongs to no option" train stray
 refuses "--lr is not an option of this command" evaluate --init base/latest --lr 1
 refuses "there is nothing to train on" "$program"

@@ -44,7 +44,10 @@ exits_with() {
 refuses() { check "refuses: $1" exits_with 2 "$@"; }
 
 # has FILE TEXT
-has() { grep -qF -- "$2" "$1"; }
+has() { [ -n "$2" ] && grep -qF -- "$2" "$1"; }
+
+# says TEXT COMMAND...: the command succeeds, and prints that.
+says() { "${@:2}" >"$scratch/said" && has "$scratch/said" "$1"; }
 
 # kinds_of TRAINER: the kinds of attention, from its answer to one that it does not have.
 kinds_of() { "$1" --attention none 2>&1 | sed 's/.*Use //; s/,//g; s/ or / /; s/\.$//'; }
@@ -55,9 +58,34 @@ values() { sed -n "s/.*\"$1\": \([-+.e0-9]*\).*/\1/p" "${@:2}"; }
 # within TOLERANCE A B: two lists of numbers are equally long, not empty, and that close.
 within() {
     paste <(echo "$2") <(echo "$3") | awk -v limit="$1" '
-        { print; if (NF != 2 || $1 - $2 > limit || $2 - $1 > limit) bad = 1 }
+        { print; if (NF != 2 || !/^-?[0-9][-+.e0-9]*\t-?[0-9][-+.e0-9]*$/ || $1 - $2 > limit || $2 - $1 > limit) bad = 1 }
         END { exit bad || NR == 0 }'
 }
+
+# exceeds_by DIFFERENCE A B: of whole numbers. Arithmetic on a missing one would drop its test without a word.
+exceeds_by() { [ -n "$2" ] && [ -n "$3" ] && within 0 $(($2 - $3)) "$1"; }
+
+# run_both COMMAND... -- COMMAND...: each must succeed, in all parts of its pipelines, and print something.
+# What they print is left in $scratch/first and $scratch/second.
+run_both() {
+    local side words
+    for side in first second; do
+        words=()
+        while [ $# -gt 0 ] && [ "$1" != -- ]; do words+=("$1") && shift; done
+        shift
+        (set -o pipefail && "${words[@]}") >"$scratch/$side" || { echo "the $side command failed: ${words[*]}" && return 1; }
+        [ -s "$scratch/$side" ] || { echo "the $side command printed nothing: ${words[*]}" && return 1; }
+    done
+}
+
+# same_output COMMAND... -- COMMAND...
+same_output() { run_both "$@" && diff "$scratch/first" "$scratch/second"; }
+
+# close_output TOLERANCE COMMAND... -- COMMAND...: they print lists of numbers.
+close_output() { run_both "${@:2}" && within "$1" "$(cat "$scratch/first")" "$(cat "$scratch/second")"; }
+
+# value_from KEY COMMAND...: the numbers under that key in what the command prints.
+value_from() { "${@:2}" | values "$1"; }
 
 # build_variant NAME MAKE_ARGUMENTS...: builds the CPU programs and tests another way, in build/NAME.
 build_variant() {

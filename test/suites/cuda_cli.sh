@@ -17,9 +17,8 @@ gpu() { "$executor" $1 "$cuda" "${small[@]}" "${@:2}"; }
 cpu() { "$root/train_gpt2" "${small[@]}" "$@"; }
 losses() { values train_loss "$1/metrics.jsonl" && values val_loss "$1/metrics.jsonl" | tail -n 1; }
 
-cpu --out cpu >/dev/null
-gpu "" --out a100 >a100.log
-check "bf16 follows the CPU's losses" within 0.01 "$(losses a100)" "$(losses cpu)"
+bf16_follows_cpu() { cpu --out cpu && gpu "" --out a100 >a100.log && within 0.01 "$(losses a100)" "$(losses cpu)"; }
+check "bf16 follows the CPU's losses" bf16_follows_cpu
 names_its_path() { has a100.log "A100" && has a100.log "bf16; attention by flash kernels on tensor cores" && has a100.log "of activations"; }
 check "the banner names the GPU, the path and the memory plan" names_its_path
 check "progress shows tokens/s and MFU" grep -q 'tokens/s  MFU [0-9.]*%' a100.log
@@ -47,19 +46,19 @@ check "a checkpoint from the CPU continues on the GPU" continues cpu fp32
 check "a checkpoint from the GPU continues on the CPU" continues fp32 cpu
 
 greedy=(sample --init cpu/latest --prompt "static bool" --tokens 14 --temperature 0)
-check "greedy text is the CPU's" cmp <("$root/train_gpt2" "${greedy[@]}") <("$executor" "$cuda" "${greedy[@]}" --precision fp32)
+check "greedy text is the CPU's" same_output "$root/train_gpt2" "${greedy[@]}" -- "$executor" "$cuda" "${greedy[@]}" --precision fp32
 
 echo '{"ctx": "static", "endings": ["void", "bool model_", "x", "int"], "label": 1}' >hellaswag.jsonl
 scored=(eval --init cpu/latest --hellaswag hellaswag.jsonl --batch 3)
-check "HellaSwag's loss is the CPU's" within 1e-5 "$("$root/train_gpt2" "${scored[@]}" | values hellaswag_loss)" \
-    "$("$executor" "$cuda" "${scored[@]}" --precision fp32 | values hellaswag_loss)"
+check "HellaSwag's loss is the CPU's" close_output 1e-5 value_from hellaswag_loss "$root/train_gpt2" "${scored[@]}" -- \
+    value_from hellaswag_loss "$executor" "$cuda" "${scored[@]}" --precision fp32
 
 # The loss, and then each layer's figures.
 findings() { "$@" inspect --init cpu/latest --train text.txt --val-tokens 80 | tr , '\n' | grep -E 'val_loss|largest_|_share' | sed 's/.*: //'; }
-check "inspect finds what it does on the CPU" within 1e-4 "$(findings "$root/train_gpt2")" "$(findings "$executor" --device t4 "$cuda")"
+check "inspect finds what it does on the CPU" close_output 1e-4 findings "$root/train_gpt2" -- findings "$executor" --device t4 "$cuda"
 
 waits_after() { gpu "--counters-json counted.json" --out other --tokens-per-step 80 --steps "$1" >/dev/null && values host_waits counted.json; }
-check "the host waits once a step" [ "$(($(waits_after 3) - $(waits_after 1)))" = 2 ]
+check "the host waits once a step" exceeds_by 2 "$(waits_after 3)" "$(waits_after 1)"
 
 # ---- The matrix work of one layer at T = 1024 and heads of 64, in mma instructions
 

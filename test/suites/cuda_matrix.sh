@@ -26,8 +26,8 @@ check "the kinds are listed" grep -q 'standard diff paired' <<<"$kinds"
 for kind in $kinds; do
     options=(--train "$text" --attention "$kind" --layers 2 --heads 4 --channels 128 --context 96 --batch 2 --steps 60
         --lr 3e-4 --warmup 20 --val-fraction 0 --sample-every 0 --overwrite)
-    "$cuda_bin/train_gpt2" "${options[@]}" --out "$scratch/cpu" >/dev/null
-    "$executor" "$cuda_bin/train_gpt2cu" "${options[@]}" --precision bf16 --out "$scratch/$kind" >/dev/null
+    "$cuda_bin/train_gpt2" "${options[@]}" --out "$scratch/cpu" >/dev/null || fail "sixty steps of $kind on the CPU"
+    "$executor" "$cuda_bin/train_gpt2cu" "${options[@]}" --precision bf16 --out "$scratch/$kind" >/dev/null || fail "sixty steps of $kind in bf16"
     cpu=$(values train_loss "$scratch/cpu/metrics.jsonl") gpu=$(values train_loss "$scratch/$kind/metrics.jsonl")
     gap=$(paste <(echo "$cpu") <(echo "$gpu") | awk '{ gap = $1 > $2 ? $1 - $2 : $2 - $1; if (gap > most) most = gap } END { printf "%.4f", most }')
     check "sixty bf16 steps of $kind follow the CPU's within 0.01 ($gap)" within 0.01 "$cpu" "$gpu"

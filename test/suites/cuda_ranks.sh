@@ -36,6 +36,6 @@ check "more ranks than GPUs are refused" exits_with 2 "it would share a GPU with
 survives_a_broken_sum() {
     local began=$SECONDS
     exits_with 1 "NCCL reported" beside "$executor" "$executor --nccl-fails-at 4" --checkpoint-every 1 --out cut &&
-        has stderr "rank 1 on" && ((SECONDS - began < 30)) && on_cpu --out cut --resume | grep "resuming from step 1" && follows cpu cut
+        has stderr "rank 1 on" && ((SECONDS - began < 30)) && says "resuming from step 1" on_cpu --out cut --resume && follows cpu cut
 }
 check "a rank whose sum fails ends the job, though the other is stuck in NCCL" survives_a_broken_sum

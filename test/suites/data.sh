@@ -11,20 +11,21 @@ cp -R "$root/test/fixtures/tokenizer" bpe
 tokenize() { "$program" tokenize --out out "$@"; }
 train() { "$program" --layers 1 --heads 2 --channels 8 --context 8 --batch 2 --steps 2 --sample-every 0 --out run --overwrite "$@"; }
 # gives IDS ARGUMENTS...: tokenize writes these ids, and warns of nothing.
-gives() { tokenize "${@:2}" 2>warnings && diff <(echo "$1") <(tokens_of out_*.bin) && diff /dev/null warnings; }
+gives() { tokenize "${@:2}" 2>warnings && same_output echo "$1" -- tokens_of out_*.bin && diff /dev/null warnings; }
 ids_of() { echo "256 $(printf '%b' "$1" | od -An -v -tu1 | xargs)"; }
 
 # ---- tokenize
 
 writes_llmc_shards() {
     printf 'abcd' >four.txt && tokenize --shard-tokens 2 four.txt &&
-        cmp out_000000.bin <(shard 2 256 97) && cmp out_000001.bin <(shard 2 98 99) && cmp out_000002.bin <(shard 2 100)
+        same_output cat out_000000.bin -- shard 2 256 97 && same_output cat out_000001.bin -- shard 2 98 99 &&
+        same_output cat out_000002.bin -- shard 2 100
 }
 check "tokenize writes llm.c's shards, byte for byte" writes_llmc_shards
 failure_leaves_old_shards() {
     head -c 5000000 /dev/zero | tr '\0' a >long.txt && cp four.txt four.bin &&
-        exits_with 2 "four.bin: a .bin is taken for tokens" tokenize --shard-tokens 2000000 long.txt four.bin && [ "$(tokens_of out_*)" = "$(ids_of abcd)" ] &&
-        [ ! -e .out_000000.bin ]
+        exits_with 2 "four.bin: a .bin is taken for tokens" tokenize --shard-tokens 2000000 long.txt four.bin &&
+        same_output tokens_of out_* -- ids_of abcd && [ ! -e .out_000000.bin ]
 }
 check "a failure leaves the shards that were there" failure_leaves_old_shards
 check "new shards replace all the old ones of their prefix" gives "$(ids_of abcd) $(ids_of abcd)" four.txt four.txt
@@ -33,7 +34,7 @@ writes_wide_shards() {
     mkdir wide && cp bpe/merges.txt wide &&
         sed "s/\"<|endoftext|>\":0/\"first\":0/; s/}\$//" bpe/vocab.json >wide/vocab.json &&
         { seq 330 69999 | sed 's/.*/,"_&":&/' && echo ',"<|endoftext|>":70000}'; } >>wide/vocab.json &&
-        : >empty.txt && tokenize --tokenizer wide empty.txt && cmp out_000000.bin <(shard 4 70000)
+        : >empty.txt && tokenize --tokenizer wide empty.txt && same_output cat out_000000.bin -- shard 4 70000
 }
 check "a vocabulary past 65,536 ids gets 32-bit shards" writes_wide_shards
 
@@ -77,7 +78,7 @@ done
 printf 'one\ncaf\xe9 a\rb' >latin1.txt
 warns_of_latin1() {
     exits_with 0 "warning: latin1.txt: line 2 is not UTF-8" tokenize latin1.txt &&
-        [ "$(tokens_of out_*)" = "$(ids_of 'one\ncaf\xe9 a\rb')" ]
+        same_output tokens_of out_* -- ids_of 'one\ncaf\xe9 a\rb'
 }
 check "text that is not UTF-8 gets a warning, and keeps its bytes" warns_of_latin1
 bytes 4 0xfeff 97 >utf32.txt

@@ -14,18 +14,19 @@ each() { tr '{' '\n' | values "$1"; }
 
 agrees_with_eval() {
     train "$1" --attention "$1" --steps 10 && inspect "$1" --val text.txt --val-tokens 800 >"$1.json" &&
-        within 1e-5 "$(values val_loss "$1.json")" \
-            "$("$trainer" eval --init "$1/latest" --val text.txt --val-tokens 800 --threads 1 | values val_loss)"
+        close_output 1e-5 values val_loss "$1.json" -- \
+            value_from val_loss "$trainer" eval --init "$1/latest" --val text.txt --val-tokens 800 --threads 1
 }
 for kind in $(kinds_of "$trainer"); do check "inspect's loss is eval's: $kind" agrees_with_eval "$kind"; done
 
 has_negative_weight() { each negative_share <"$1.json" | awk '$1 > 0 { found = 1 } END { exit !found }'; }
-only_subtraction_is_negative() { has_negative_weight diff-step && ! has_negative_weight standard && ! has_negative_weight diff-relu; }
+has_no_negative_weight() { within 0 "$(each negative_share <"$1.json")" $'0\n0'; }
+only_subtraction_is_negative() { has_negative_weight diff-step && has_no_negative_weight standard && has_no_negative_weight diff-relu; }
 check "only a map that is subtracted from has negative weights" only_subtraction_is_negative
 
 check "--train gives the part that training held out" \
     within 1e-5 "$(inspect diff --train text.txt | values val_loss)" "$(values val_loss diff/metrics.jsonl | tail -n 1)"
-check "--threads changes no digit" cmp diff.json <(inspect diff --val text.txt --val-tokens 800 --threads 3)
+check "--threads changes no digit" same_output cat diff.json -- inspect diff --val text.txt --val-tokens 800 --threads 3
 
 # Sharing one buffer among the layers, as eval does, would give each the same.
 layers_differ() { [ "$(each largest_activation <standard.json | sort -u | wc -l)" = 2 ]; }

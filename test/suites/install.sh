@@ -21,7 +21,7 @@ check "the checkout installs under DESTDIR" make -s install NVCC= DESTDIR="$scra
 
 cd "$scratch" || exit 1
 head -c 4000 "$root/train_gpt2.c" >text.txt
-check "--version names the tarball's commit" has <("$prefix/bin/train_gpt2" --version) "commit $commit, for CPU"
+check "--version names the tarball's commit" says "commit $commit, for CPU" "$prefix/bin/train_gpt2" --version
 
 # compares PREFIX
 compares() {

@@ -19,8 +19,8 @@ train --steps 0 --out bytes >/dev/null
 
 sample() { "$program" sample --threads 1 "$@"; }
 check "a checkpoint carries its tokenizer" cmp bpe/tokenizer.json fluent/latest/tokenizer.json
-check "a sample joins tokens into whole characters" \
-    diff <(sample --init fluent/latest --prompt "the naïve" --temperature 0 --tokens 40 | head -n 1) <(head -n 1 text.txt)
+first_line() { sample --init fluent/latest --prompt "the naïve" --temperature 0 --tokens 40 | sed -n 1p; }
+check "a sample joins tokens into whole characters" same_output first_line -- head -n 1 text.txt
 
 # Three quarters of this untrained model's ids are padding, and a fifth of the rest are no character.
 babbles_in_utf8() {
@@ -35,7 +35,7 @@ edited() {
         evaluate --init edited --val text.txt "${@:2}"
 }
 evaluate --init fluent/latest --val text.txt >eval.json
-check "--tokenizer serves a model that came without one" cmp eval.json <(edited '' --tokenizer bpe)
+check "--tokenizer serves a model that came without one" same_output cat eval.json -- edited '' --tokenizer bpe
 refuses "text needs a tokenizer, and edited has none" edited ''
 refuses "--tokenizer bytes does not fit fluent/latest, which came with" evaluate --init fluent/latest --val text.txt --tokenizer bytes
 refuses "the tokenizer bpe does not fit the model: it has 330 ids, and the model 300" edited 's/: 384/: 300/' --tokenizer bpe
@@ -44,7 +44,7 @@ refuses "--tokenizer bytes does not fit edited: it has 257 ids, and the model 50
 # ---- Hugging Face's folder. test/unit/stored_models.c has the tensors' names and types.
 
 check "a size may go by its other name" \
-    cmp eval.json <(edited 's/n_embd/hidden_size/; s/n_head/num_attention_heads/; s/^{/{"n_inner": 128,/' --tokenizer bpe)
+    same_output cat eval.json -- edited 's/n_embd/hidden_size/; s/n_head/num_attention_heads/; s/^{/{"n_inner": 128,/' --tokenizer bpe
 for setting in n_inner:64 scale_attn_weights:false scale_attn_by_inverse_layer_idx:true tie_word_embeddings:false add_cross_attention:true; do
     refuses "edited/config.json: ${setting%:*} is '${setting#*:}'" edited "s/^{/{\"${setting%:*}\": ${setting#*:},/"
 done
@@ -88,12 +88,13 @@ example() { printf '{"ctx": "%s", "label": %s, "endings": ["%s", "%s", "%s", "%s
     example "is 日本語" 3 "😀 to" "me" "the café" "is is is"
     example "$(head -n 9 text.txt | tr '\n' ' ')the naïve" 1 "me" "café is" "to" "the"
 } >hellaswag.jsonl
+# shellcheck disable=SC2120 # its options come through other functions
 score() { evaluate --init fluent/latest --hellaswag hellaswag.jsonl "$@"; }
 score >score.json
 check "HellaSwag takes the ending of lowest mean loss, here in three of four" has score.json '{"hellaswag": 0.75,'
-for batch in 1 3 64; do check "HellaSwag gives the same at --batch $batch" cmp score.json <(score --batch "$batch"); done
+for batch in 1 3 64; do check "HellaSwag gives the same at --batch $batch" same_output cat score.json -- score --batch "$batch"; done
 scores_in_training() {
-    train --init fluent/latest --lr 0 --steps 1 --hellaswag hellaswag.jsonl --out scored &&
+    train --init fluent/latest --lr 0 --steps 1 --hellaswag hellaswag.jsonl --out scored && [ -s score.json ] &&
         [ "$(grep -c "\"val_loss\".*$(tr -d '{}' <score.json)" scored/metrics.jsonl)" = 2 ]
 }
 check "training scores HellaSwag at each validation" scores_in_training
@@ -108,7 +109,7 @@ mkdir -p dev/data/hellaswag
 tokenized=dev/data/hellaswag/hellaswag_val.bin
 { llmc_header 20240522 1 1 44 && bytes 2 65535 44 0 1 4 3 97 98 99 2 32 122 2 32 100 3 32 101 102 2 32 103; } >$tokenized
 check "llm.c's HellaSwag file scores as its text does" \
-    cmp <(evaluate --init bytes/latest --hellaswag one.jsonl) <(evaluate --init bytes/latest -h 1)
+    same_output evaluate --init bytes/latest --hellaswag one.jsonl -- evaluate --init bytes/latest -h 1
 head -c 1060 $tokenized >short.bin
 example "abc" '""' a b c d >unlabelled.jsonl
 refuses "short.bin: example 1 is damaged or cut short" score --hellaswag short.bin
@@ -151,6 +152,6 @@ check "a checkpoint of format 1 opens" within 1e-5 \
     "$(grep '"step": 4,' old/run/metrics.jsonl | values val_loss)"
 resumes_format_1() {
     read -r -a options <old/options.txt
-    (cd old && "$program" "${options[@]}" --resume) | grep "resuming from step 4" && within 1e-5 "$old_losses" "$(losses old/run)"
+    (cd old && says "resuming from step 4" "$program" "${options[@]}" --resume) && within 1e-5 "$old_losses" "$(losses old/run)"
 }
 check "a checkpoint of format 1 resumes to the losses that its run had" resumes_format_1

@@ -54,7 +54,7 @@ on() {
 numbers_of() { losses "$1" && values val_loss "$1/metrics.jsonl" && values grad_norm "$1/metrics.jsonl" | head -n 1; }
 follows() { [ "$(losses "$2" | wc -l)" = 10 ] && within 1e-5 "$(numbers_of "$1")" "$(numbers_of "$2")"; }
 same_runs() {
-    cmp "$(weights "$1")" "$(weights "$2")" && cmp {"$1","$2"}/latest/optimizer.safetensors && diff <(untimed "$1") <(untimed "$2")
+    cmp "$(weights "$1")" "$(weights "$2")" && cmp {"$1","$2"}/latest/optimizer.safetensors && same_output untimed "$1" -- untimed "$2"
 }
 
 # ---- The same run on any number of ranks
@@ -80,7 +80,7 @@ check_ranks_agree() {
 
 half_of() { rm -rf "$2" && cp -RP "$1" "$2" && rm -r "$2/checkpoints/step_00000010"; }
 resumes_on() {
-    half_of diff-2 moved && on "$1" --attention diff --out moved --resume | grep "resuming from step 5" && follows diff-2 moved
+    half_of diff-2 moved && says "resuming from step 5" on "$1" --attention diff --out moved --resume && follows diff-2 moved
 }
 
 # ---- Jobs in the background. A suite sets `job_options`, to make one last for a second or so.
@@ -109,7 +109,7 @@ job_ends_with() {
 
 # goes_on_exactly FOLDER: resumed, the job is one that never stopped.
 goes_on_exactly() {
-    on 2 "${job_options[@]}" --out "$1" --resume | grep "resuming from step" || return 1
+    says "resuming from step" on 2 "${job_options[@]}" --out "$1" --resume || return 1
     [ -d unbroken ] || on 2 "${job_options[@]}" --out unbroken
     same_runs "$1" unbroken
 }

@@ -21,8 +21,9 @@ said_once() { exits_with "$@" && [ "$(wc -l <stderr)" = 1 ]; }
 
 check_ranks_agree diff
 for count in 1 3; do check "a run saved by 2 ranks resumes on $count" resumes_on "$count"; done
+files_in() { (cd "$1" && find . | sort); }
 prints_once() {
-    [ "$(grep -cE '^(model |ranks +3,|done: |step 10/10 +validation)' diff-3.log)" = 4 ] && diff <(cd diff-1 && find . | sort) <(cd diff-3 && find . | sort)
+    [ "$(grep -cE '^(model |ranks +3,|done: |step 10/10 +validation)' diff-3.log)" = 4 ] && same_output files_in diff-1 -- files_in diff-3
 }
 check "three ranks print once, and write the files that one does" prints_once
 check "tokens/s and MFU count every rank" launch -np 3 "$root/build/test_progress"
@@ -51,7 +52,7 @@ scores() {
     "$@" "$program" eval --init plain/latest --val text.txt --hellaswag hellaswag.jsonl --batch 3 --threads 1 >scores.json &&
         for key in val_loss tokens hellaswag hellaswag_loss hellaswag_examples; do values "$key" scores.json; done
 }
-check "eval and HellaSwag on three ranks give one rank's answer, once" within 1e-5 "$(scores env)" "$(scores launch -np 3)"
+check "eval and HellaSwag on three ranks give one rank's answer, once" close_output 1e-5 scores env -- scores launch -np 3
 
 # ---- Stopping
 
@@ -75,7 +76,7 @@ check "sample refuses several ranks" said_once 2 "only training and eval" launch
 threads_on() { on "$1" --steps 0 --threads 0 --out threads --overwrite | sed -n 's/^device.* \([0-9]*\) thread.*/\1/p'; }
 divides_cores() { unset OMP_NUM_THREADS && alone=$(threads_on 1) && [ "$(threads_on 2)" = $((alone > 1 ? alone / 2 : 1)) ]; }
 check "two ranks on the same cores take half of them each" divides_cores
-check "--dry-run prints once" cmp <(on 1 --dry-run) <(on 2 --dry-run)
+check "--dry-run prints once" same_output on 1 --dry-run -- on 2 --dry-run
 
 # Open MPI cannot start with this setting, so a run that ends well has not called MPI_Init.
 in_batch_script() { OMPI_MCA_pml=absent SLURM_NTASKS=4 SLURM_PROCID=0 on 1 --steps 1 --out batch && has batch/run.json '"ranks": 1'; }

@@ -11,7 +11,7 @@ needs_open_mpi "several ranks"
 needs_built_in MPI "$program"
 enter_scratch
 
-check "the kinds are listed" grep -q 'standard diff paired' <(kinds_of "$program")
+check "the kinds are listed" says 'standard diff paired' kinds_of "$program"
 # shellcheck disable=SC2046
 check_ranks_agree $(kinds_of "$program")
 check "killing rank 0 ends the job within seconds, and it resumes exactly" survives_the_death_of 0

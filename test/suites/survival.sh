@@ -28,7 +28,7 @@ start() {
     process=$!
 }
 alive() { kill -0 "$process" 2>/dev/null; }
-same_runs() { cmp "$(weights "$1")" "$(weights "$2")" && cmp {"$1","$2"}/latest/optimizer.safetensors && diff <(untimed "$1") <(untimed "$2"); }
+same_runs() { cmp "$(weights "$1")" "$(weights "$2")" && cmp {"$1","$2"}/latest/optimizer.safetensors && same_output untimed "$1" -- untimed "$2"; }
 checkpoints() { (cd "$1/checkpoints" && echo *); }
 
 # count_lines FILE: sets $lines, without the delay of starting a process.
@@ -72,7 +72,7 @@ survives_kills() {
     done
     echo "with SEED=$SEED, $landed kills landed, at least $in_saves of them in a save"
     train --steps "$steps" --out killed --resume >/dev/null && same_runs whole killed &&
-        diff <(checkpoints whole) <(checkpoints killed) && ((landed >= kills && in_saves > 0))
+        same_output checkpoints whole -- checkpoints killed && ((landed >= kills && in_saves > 0))
 }
 check "a run killed at random ends with the weights and metrics of one that never stopped" survives_kills
 grep '^with SEED' check.log
@@ -109,7 +109,7 @@ done
 check "--resume falls back from damaged checksums" falls_back checksums.json flip_bit checksums.json 6
 check "--resume falls back from a truncated file" falls_back model.safetensors cut_short model.safetensors 3000
 check "--resume falls back from a missing file" falls_back state.json rm state.json
-finishes_pruning() { after mkdir ../step_00000002 && diff <(checkpoints sound) <(checkpoints copy); }
+finishes_pruning() { after mkdir ../step_00000002 && same_output checkpoints sound -- checkpoints copy; }
 check "--resume removes the empty folder of a pruning that was killed" finishes_pruning
 keeps_the_damaged() {
     exits_with 2 "There is no older checkpoint" after rm config.json ../step_00000004/config.json &&

@@ -14,14 +14,14 @@ plan() { "$program" "${small[@]}" --dry-run "$@"; }
 last_validation() { values val_loss "$1/metrics.jsonl" | tail -n 1; }
 evaluation() { "$program" eval --init "$1/latest" --val val.txt "${@:2}" | values val_loss; }
 same_weights() { cmp "$1/latest/model.safetensors" "$2/latest/model.safetensors"; }
-apart() { [ -n "$2" ] && [ -n "$3" ] && ! within "$@"; }
+apart() { within 1e30 "$2" "$3" && ! within "$@"; }
 
 # ---- Every variant
 
 # The checkpoint must carry every setting, or eval would compute another loss.
 works_throughout() {
-    train --out run --overwrite "$@" && within 0 "$(evaluation run)" "$(last_validation run)" &&
-        "$program" sample --init run/latest --prompt static --tokens 20 | grep -aq '^static'
+    train --out run --overwrite "$@" && close_output 0 evaluation run -- last_validation run &&
+        "$program" sample --init run/latest --prompt static --tokens 20 >sample.txt && grep -aq '^static' sample.txt
 }
 read -r -a kinds <<<"$(kinds_of "$root/train_gpt2")"
 check "the program lists its kinds" [ "${kinds[0]}" = standard ]
@@ -33,7 +33,7 @@ for options in "--attention routed@1 --branches 3" "--softmax plus-one" "--posit
 done
 
 # extra_parameters COUNT OPTIONS...: over standard attention, in two layers of 4 heads and 32 channels.
-extra_parameters() { [ $(($(plan "${@:2}" | values parameters) - $(plan | values parameters))) = "$1" ]; }
+extra_parameters() { exceeds_by "$1" "$(plan "${@:2}" | values parameters)" "$(plan | values parameters)"; }
 check "diff-step adds four lambda vectors and subln's gain" extra_parameters $((2 * 6 * 8)) --attention diff-step
 check "diff2 adds queries and lambda_proj" extra_parameters $((2 * (33 * 32 + 32 * 4))) --attention diff2
 check "routed adds queries and values for each branch" extra_parameters $((2 * 4 * 33 * 32)) --attention routed --branches 3
@@ -63,13 +63,13 @@ dropping --out dropped --checkpoint-every 3 --val-every 0 --sample-every 6 --sam
 dropping --out micro --batch 1 --tokens-per-step 64 >/dev/null
 check "--dropout changes the training loss" apart 1e-3 "$(losses plain)" "$(losses dropped)"
 check "micro-batches draw the masks of the whole batch" within 1e-5 "$(losses dropped)" "$(losses micro)"
-check "validation draws no mask" within 0 "$(last_validation dropped)" "$(evaluation dropped)"
+check "validation draws no mask" close_output 0 last_validation dropped -- evaluation dropped
 
 # At a learning rate of 0 the weights stay as they are, so only a mask could change a loss or a sample.
 still() { "$program" --init "$1/latest" --train text.txt --steps 2 --lr 0 --overfit --sample-every 2 --out still --overwrite "${@:2}"; }
 sample_of() { still "$@" | sed -n '/^sample at/,$p' | grep -av '^done:'; }
 train --out trained --steps 100 --lr 1e-2 >/dev/null
-samples_alike() { sample_of trained >one.txt && [ "$(wc -c <one.txt)" -gt 64 ] && cmp one.txt <(sample_of trained --dropout 0.9); }
+samples_alike() { sample_of trained >one.txt && [ "$(wc -c <one.txt)" -gt 64 ] && same_output cat one.txt -- sample_of trained --dropout 0.9; }
 check "sampling draws no mask" samples_alike
 steps_differ() { still trained --dropout 0.3 && apart 1e-3 "$(losses still | head -n 1)" "$(losses still | tail -n 1)"; }
 check "each step draws another mask" steps_differ
@@ -81,4 +81,5 @@ check "--resume draws the masks of a run that never stopped" resumes_exactly
 refuses "--dropout is 0.1, but the run began with 0.3" dropping --out dropped --resume --dropout 0.1
 refuses "--dropout is '1'" train --dropout 1
 refuses "--dropout is not an option of this command" "$program" eval --init dropped/latest --val val.txt --dropout 0.1
-check "dropout's buffer is planned only with dropout" [ $(($(plan --dropout 0.1 | values memory_bytes) - $(plan | values memory_bytes))) = $((4 * 16 * 32 * 4)) ]
+check "dropout's buffer is planned only with dropout" \
+    exceeds_by $((4 * 16 * 32 * 4)) "$(plan --dropout 0.1 | values memory_bytes)" "$(plan | values memory_bytes)"
