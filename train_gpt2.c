@@ -24,6 +24,7 @@
 #include "lib/dropout.h"
 #include "lib/model.h"
 #include "lib/numbers.h"
+#include "lib/profile.h"
 #include "lib/ranks.h"
 
 static const Tensor none = {0};  // for an argument that an operation can do without
@@ -58,7 +59,9 @@ static bool declare_block(Model *model, int layer, Error *error) {
 
     parameters_enter_layer(parameters, layer);
     declare_norm(model, &block->ln_1, "ln_1.weight", "ln_1.bias");
-    if (!attention_declare(&block->attention, parameters, &model->config, layer, error)) return false;
+    if (!attention_declare(&block->attention, parameters, &model->config, layer, error) ||
+        !attention_check_backend(model->on, &block->attention, error))
+        return false;
     block->attention_proj = declare_matrix(parameters, "attn.c_proj.weight", C, C, branch_deviation);
     block->ln_2.branch_bias = declare_bias(model, "attn.c_proj.bias", C);
     block->ln_2.dropout_site = dropout_site(layer, SITE_ATTENTION_BRANCH);
@@ -297,6 +300,7 @@ bool train_step(Job *job, StepResult *result, int64_t step, Error *error) {
     const Options *options = &job->options;
     Model *model = &job->model;
     double began = seconds_now(), tokens = (double)options->tokens_per_step;
+    profile_begin_step(model->on);
     if (!accumulate_step(job, step, error)) return false;
 
     Totals totals;  // the one place in a step where the host waits for the device
@@ -309,6 +313,7 @@ bool train_step(Job *job, StepResult *result, int64_t step, Error *error) {
 
     result->learning_rate = learning_rate_at(&options->optimiser, step, options->steps);
     model_update(model, &options->optimiser, step, result->learning_rate, result->gradient_norm);
+    profile_end_step(model->on);
     result->seconds = seconds_now() - began;
     return true;
 }
@@ -350,7 +355,9 @@ static bool training_loop(Job *job, Run *run, Error *error) {
 static bool train(Job *job, Error *error) {
     Run run;
     bool ok = run_open(&run, job, error) && training_loop(job, &run, error);
-    return run_close(&run, ok, error);
+    ok = run_close(&run, ok, error);
+    if (is_first_rank()) profile_print(job->on);
+    return ok;
 }
 
 // ---- 6. Main ----------------------------------------------------------------------------------------------

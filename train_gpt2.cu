@@ -27,6 +27,9 @@ static void fill_table(Backend *on) {
     on->free_bytes = cuda_free_bytes;
     on->allocate = cuda_allocate;
     on->attention_path = cuda_attention_path;
+    on->accepts = cuda_accepts;
+    on->mark = cuda_mark;
+    on->seconds_between = cuda_seconds_between;
     on->write = cuda_write;
     on->read = cuda_read;
     on->zero = cuda_zero;
@@ -81,6 +84,7 @@ Backend *cuda_backend_create(const BackendOptions *options, Error *error) {
     if (!check_ranks_can_sum(error)) return nullptr;
     auto *on = new (std::nothrow) CudaBackend();
     if (!on) return (void)OUT_OF_MEMORY(error), nullptr;
+    on->options = *options;
     fill_table(on);
     if (choose_precision(on, options->precision, error)) return on;
     delete on;

@@ -170,6 +170,10 @@ typedef struct {
     double squared_norm;  // of the gradient
 } Totals;
 
+enum { MOST_MARKS = 2048 };
+
+typedef struct Profile Profile;
+
 typedef struct Backend Backend;
 struct Backend {
     Precision precision;    // of activations and working weights
@@ -179,6 +183,7 @@ struct Backend {
     double peak_flops;      // a second, where known; else 0
     Batch batch;            // the loaded batch, which every operation works on
     Tensor workspace;       // scratch for any one operation, of workspace_bytes
+    Profile *profile;       // or NULL: see lib/profile.h
 
     // A backend can plan before `open`, and without its device. `destroy` frees all that it allocated.
     bool (*open)(Backend *on, Error *error);
@@ -187,6 +192,12 @@ struct Backend {
     int64_t (*free_bytes)(Backend *on);
     void *(*allocate)(Backend *on, int64_t bytes);  // aligned to 256 bytes; NULL when out of memory
     const char *(*attention_path)(const Backend *on, const Attention *attention);  // for the banner
+    // Refuses a layer that the kernels which the user chose cannot run. It may be NULL.
+    bool (*accepts)(const Backend *on, const Attention *attention, const char *kind, Error *error);
+
+    // A mark is the moment at which the work so far is done. Reading two of them waits for the later.
+    void (*mark)(Backend *on, int number);
+    double (*seconds_between)(Backend *on, int earlier, int later);
 
     // Whole tensors, to and from floats in host memory.
     void (*write)(Backend *on, Tensor to, const float *from);
@@ -259,9 +270,18 @@ struct Backend {
 
 typedef enum { PRECISION_AUTO, PRECISION_BF16, PRECISION_FP32 } PrecisionChoice;
 
+// How a GPU computes attention: by the best path that suits a layer, on tensor cores, or without them.
+typedef enum { KERNELS_AUTO, KERNELS_MMA, KERNELS_TILED } AttentionKernels;
+
+// Which biases and GELUs a GPU leaves to the epilogue of a cuBLASLt matmul. Its own kernels do the rest.
+typedef enum { EPILOGUES_FORWARD, EPILOGUES_NONE, EPILOGUES_ALL } Epilogues;
+
 typedef struct {
-    int threads;    // 0 is one for each usable core
-    int precision;  // a PrecisionChoice
+    int threads;            // 0 is one for each usable core
+    int precision;          // a PrecisionChoice
+    int attention_kernels;  // an AttentionKernels
+    int epilogues;          // an Epilogues
+    bool alone;             // it will never sum over ranks, so opening it needs no other rank
 } BackendOptions;
 
 // These return NULL, with the reason, if the options do not suit the backend.

@@ -49,6 +49,10 @@ bool attention_declare(AttentionLayer *layer, Parameters *parameters, const Mode
     return true;
 }
 
+bool attention_check_backend(const Backend *on, const AttentionLayer *layer, Error *error) {
+    return !on->accepts || on->accepts(on, &layer->problem, layer->kind->name, error);
+}
+
 void attention_free(AttentionLayer *layer) { free(layer->state); }
 
 static int64_t slot_count(const Attention *problem, int64_t length) {

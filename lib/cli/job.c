@@ -9,6 +9,7 @@
 #include "lib/format.h"
 #include "lib/io/checkpoint.h"
 #include "lib/numbers.h"
+#include "lib/profile.h"
 #include "lib/ranks.h"
 
 // ---- The data and the context -----------------------------------------------------------------------------
@@ -235,11 +236,20 @@ static bool give_weights(Job *job, Error *error) {
     return parameters_initialise(&model->parameters, job->on, options->seed, error);
 }
 
+// The self-check comes before the model takes the memory, and before the run takes its folder.
+static bool open_device(Job *job, Error *error) {
+    const Options *options = &job->options;
+    bool checking = options->command == COMMAND_TRAIN && options->self_check;
+    return job->on->open(job->on, error) &&
+           (!checking || self_check_run(&job->self_check, &job->model, &options->machine, error)) &&
+           (!options->profile || profile_attach(job->on, error));
+}
+
 bool job_start(Job *job, Error *error) {
     int vocab = job->options.model.vocab;
     return corpus_fingerprint(&job->train_corpus, &job->train_fingerprint, vocab, error) &&
            corpus_fingerprint(&job->val_corpus, &job->val_fingerprint, vocab, error) &&
-           replicas_check_alike(job, error) && job->on->open(job->on, error) && check_memory(job, error) &&
+           replicas_check_alike(job, error) && open_device(job, error) && check_memory(job, error) &&
            allocate_model(job, error) &&
            batch_create(&job->batch, job->model.use.rows, job->model.use.length, error) &&
            (!is_first_rank() || give_weights(job, error)) && replicas_copy_first(&job->model, WEIGHTS, error);
@@ -248,7 +258,7 @@ bool job_start(Job *job, Error *error) {
 void job_free(Job *job) {
     batch_free(&job->batch);
     model_free(&job->model);
-    if (job->on) job->on->destroy(job->on);
+    if (job->on) profile_free(job->on), job->on->destroy(job->on);
     corpus_close(&job->train_corpus);
     corpus_close(&job->val_corpus);
     bytes_close(&job->hellaswag_file);

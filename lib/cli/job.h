@@ -1,6 +1,7 @@
 // A job is what the options ask for, made ready: the data, the backend and the model.
 #pragma once
 
+#include "lib/check/self_check.h"
 #include "lib/cli/options.h"
 #include "lib/io/hellaswag.h"
 
@@ -17,6 +18,7 @@ struct Job {
     Model model;
     double memory_bytes;
     Batch batch;
+    SelfCheck self_check;
 };
 
 // Refuses several ranks for a command that cannot divide its work.
@@ -25,7 +27,7 @@ bool job_check_ranks(const Job *job, Error *error);
 // Opens the data, settles every option that depends on it, and plans the model. It touches no device.
 bool job_plan(Job *job, Error *error);
 
-// Opens the device, allocates the model and gives it its starting weights.
+// Opens and checks the device, allocates the model and gives it its starting weights.
 bool job_start(Job *job, Error *error);
 
 // Frees whatever was made, starting from a zeroed Job.

@@ -21,6 +21,8 @@ static const char *schedule_name(int i) {
     return (const char *[]){"cosine", "linear", "constant", "wsd", NULL}[i];
 }
 const char *precision_name(int i) { return (const char *[]){"auto", "bf16", "fp32", NULL}[i]; }
+const char *attention_kernels_name(int i) { return (const char *[]){"auto", "mma", "tiled", NULL}[i]; }
+const char *epilogues_name(int i) { return (const char *[]){"forward", "none", "all", NULL}[i]; }
 
 static const Field data_fields[] = {
     {"train", "text, JSON Lines or token files: a file, folder or quoted glob", FIELD_TEXT, AT(train),
@@ -125,6 +127,12 @@ static const Field machine_fields[] = {
      .flags = FOR_ALL | FOR_TOKENIZE},
     {"precision", "auto is bf16 where a GPU has it", FIELD_CHOICE, AT(machine.precision), .flags = FOR_ALL,
      .choice = precision_name},
+    {"attention-kernels", "on a GPU: mma uses the tensor cores, and tiled does not", FIELD_CHOICE,
+     AT(machine.attention_kernels), .flags = FOR_ALL, .choice = attention_kernels_name},
+    {"epilogues", "on a GPU: the passes whose biases and GELUs cuBLASLt fuses", FIELD_CHOICE,
+     AT(machine.epilogues), .flags = FOR_ALL, .choice = epilogues_name},
+    {"self-check", "on a GPU: first try the run's kernels against the CPU", FIELD_SWITCH, AT(self_check)},
+    {"profile", "end with a step's time by operation", FIELD_SWITCH, AT(profile)},
     {"recompute", "save memory by redoing 1: the GELUs, 2: the norms too", FIELD_INT, AT(recompute), 0, 2,
      .short_flag = "r"},
     {"zero-stage", "taken for llm.c's sake: the optimiser is never sharded", FIELD_INT, AT(zero_stage), 0, 1,
@@ -207,6 +215,7 @@ static Options small_defaults(Command command) {
         .sample_tokens = 256,
         .checkpoint_every = 1000,
         .keep = 2,
+        .self_check = true,
         .sampling = {.prompt = "", .tokens = 256, .temperature = 1, .top_p = 1},
     };
     options.model.layers = options.model.heads = 4;

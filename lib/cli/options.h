@@ -44,7 +44,7 @@ typedef struct {
 
     BackendOptions machine;
     int recompute, zero_stage;
-    bool dry_run;
+    bool self_check, profile, dry_run;
 
     Sampling sampling;
     int head;  // whose map inspect prints
@@ -56,8 +56,10 @@ bool options_parse(Options *options, int argc, char **argv, Error *error);
 
 void options_print_help(Command command);
 
-// The names of a PrecisionChoice, then NULL.
+// The names of a PrecisionChoice, an AttentionKernels and an Epilogues, then NULL.
 const char *precision_name(int i);
+const char *attention_kernels_name(int i);
+const char *epilogues_name(int i);
 
 // Writes every training option as a member of the open object, by its name with underscores.
 void options_write_json(const Options *options, JsonWriter *writer);

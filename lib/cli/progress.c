@@ -3,16 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "lib/ranks.h"
-
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 // ---- The banner -------------------------------------------------------------------------------------------
 
@@ -69,6 +62,7 @@ void print_banner(const Job *job, const char *folder) {
     if (ranks()->count > 1)
         printf("ranks    %d, each with such a device and memory; they sum %s of gradients a step\n",
                ranks()->count, as_bytes((double)job->model.parameters.elements * sizeof(float)).text);
+    self_check_print(&job->self_check);
     printf("folder   %s\n\n", folder);
     fflush(stdout);
 }

@@ -2,10 +2,8 @@
 #pragma once
 
 #include "lib/cli/job.h"
+#include "lib/clock.h"
 #include "lib/format.h"
-
-// On a clock that only moves forward.
-double seconds_now(void);
 
 void print_banner(const Job *job, const char *folder);
 

@@ -40,6 +40,7 @@ static bool write_status(const Run *run, const char *status, Error *error) {
     json_write_string(&json, "device", job->on->device);
     json_write_int(&json, "ranks", ranks()->count);
     write_model_costs(&json, job);
+    self_check_write_json(&job->self_check, &json);
     json_write_string(&json, "status", status);
     json_end_object(&json);
     return output_commit(&output, error);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "lib/clock.h"
 #include "lib/cpu/cpu.h"
 #include "lib/cpu/simd.h"
 #include "lib/ranks.h"
@@ -30,6 +31,13 @@ static int64_t own_free_bytes(Backend *on) { return cpu_free_bytes(on) / ranks()
 static const char *cpu_attention_path(const Backend *on, const Attention *attention) {
     (void)on, (void)attention;
     return "blocks of queries";
+}
+
+static void cpu_mark(Backend *on, int number) { ((CpuBackend *)on)->marks[number] = seconds_now(); }
+
+static double cpu_seconds_between(Backend *on, int earlier, int later) {
+    const double *marks = ((CpuBackend *)on)->marks;
+    return marks[later] - marks[earlier];
 }
 
 static size_t tensor_bytes(Tensor tensor) { return tensor.rows * tensor.cols * sizeof(float); }
@@ -72,6 +80,8 @@ static const Backend operations = {
     .free_bytes = own_free_bytes,
     .allocate = cpu_allocate,
     .attention_path = cpu_attention_path,
+    .mark = cpu_mark,
+    .seconds_between = cpu_seconds_between,
     .write = cpu_write,
     .read = cpu_read,
     .zero = cpu_zero,
@@ -107,12 +117,16 @@ static int own_cores(void) {
     return (int)max64(1, usable_cores() / (getenv("OMP_NUM_THREADS") ? 1 : ranks()->on_same_cores));
 }
 
+static bool check_options(const BackendOptions *options, Error *error) {
+    if (options->precision == PRECISION_BF16)
+        return BAD_INPUT(error, "--precision is bf16, but the CPU computes in fp32. Leave it out.");
+    if (options->attention_kernels == KERNELS_AUTO && options->epilogues == EPILOGUES_FORWARD) return true;
+    return BAD_INPUT(error, "--%s chooses among a GPU's kernels. Leave it out, or use train_gpt2cu.",
+                     options->attention_kernels != KERNELS_AUTO ? "attention-kernels" : "epilogues");
+}
+
 Backend *cpu_backend_create(const BackendOptions *options, Error *error) {
-    if (options->precision == PRECISION_BF16) {
-        error_set(error, STATUS_BAD_INPUT,
-                  "--precision is bf16, but the CPU computes in fp32. Leave it out.");
-        return NULL;
-    }
+    if (!check_options(options, error)) return NULL;
     CpuBackend *cpu = malloc(sizeof *cpu);
     if (!cpu) return (void)OUT_OF_MEMORY(error), NULL;
     *cpu = (CpuBackend){.backend = operations, .threads = options->threads ? options->threads : own_cores()};

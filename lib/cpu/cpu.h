@@ -16,6 +16,7 @@ typedef struct {
     int threads;
     double loss;
     Allocation *allocations;
+    double marks[MOST_MARKS];
 } CpuBackend;
 
 enum { PARTIAL_SUMS = 64 };

@@ -2,9 +2,28 @@
 // and chooses between the tensor-core kernels and the plain ones.
 #include "lib/cuda/attention.cuh"
 
+static bool has_flash_size(const Attention *attention) {
+    return attention->head_size == 32 || attention->head_size == 64 || attention->head_size == 128;
+}
+
+static bool suits_tensor_cores(const Backend *on, const Attention *attention) {
+    return on->precision == BF16 && has_flash_size(attention) && mix_is_linear(attention->mix);
+}
+
 static bool uses_tensor_cores(const Backend *on, const Attention *attention) {
-    int d = attention->head_size;
-    return on->precision == BF16 && (d == 32 || d == 64 || d == 128) && mix_is_linear(attention->mix);
+    return gpu(on)->options.attention_kernels != KERNELS_TILED && suits_tensor_cores(on, attention);
+}
+
+bool cuda_accepts(const Backend *on, const Attention *attention, const char *kind, Error *error) {
+    if (gpu(on)->options.attention_kernels != KERNELS_MMA || suits_tensor_cores(on, attention)) return true;
+    if (on->precision != BF16)
+        return BAD_INPUT(error, "--attention-kernels mma needs bf16, but this run is in fp32. Use auto.");
+    if (!has_flash_size(attention))
+        return BAD_INPUT(error,
+                         "--attention-kernels mma needs heads of 32, 64 or 128 channels, but these have %d. "
+                         "Use auto, or change --heads.",
+                         attention->head_size);
+    return BAD_INPUT(error, "--attention-kernels mma has no kernel for --attention %s. Use auto.", kind);
 }
 
 const char *cuda_attention_path(const Backend *on, const Attention *attention) {

@@ -30,6 +30,7 @@ struct GemmPlans;
 struct Peers;
 
 struct CudaBackend : Backend {
+    BackendOptions options;
     int ordinal;  // of the GPU, among those that this process sees
     cudaDeviceProp properties;
     cudaStream_t stream;
@@ -39,6 +40,7 @@ struct CudaBackend : Backend {
     Totals *totals;         // on the device
     Totals *pinned_totals;  // a copy to any other host memory would block until the device is done
     std::vector<void *> allocations;
+    std::vector<cudaEvent_t> marks;
     Error fault;  // the first, which `collect` reports; its status is 0 until then
 };
 
@@ -65,6 +67,8 @@ inline Tensor in_use(const Backend *on, Tensor tensor) {
 bool find_device(Backend *on, Error *error);
 bool cuda_open(Backend *on, Error *error);
 void cuda_destroy(Backend *on);
+void cuda_mark(Backend *on, int number);
+double cuda_seconds_between(Backend *on, int earlier, int later);
 // Keeps the first fault. Returns whether this call went well.
 bool note_status(Backend *on, cudaError_t status, const char *call);
 #define TRY_CUDA(on, call) note_status(on, call, #call)
@@ -176,6 +180,9 @@ void subln_forward(Backend *on, Attention *attention, const Difference *differen
 void subln_backward(Backend *on, Tensor d_out, const Attention *attention, Difference *difference);
 
 // linear.cu
+enum Pass { FORWARD, BACKWARD };
+bool fuses_bias(const Backend *on, Pass pass);
+bool fuses_gelu(const Backend *on, Pass pass);
 void cuda_linear_forward(Backend *on, Tensor out, Tensor in, const Parameter *weight, const Parameter *bias);
 void cuda_linear_backward(Backend *on, Tensor d_in, Parameter *weight, Parameter *bias, Tensor d_out,
                           Tensor in);
@@ -190,6 +197,7 @@ void cuda_prepare_backward(Backend *on, Tensor d_qkv, const Attention *attention
 
 // attention.cu
 int64_t attention_scratch_bytes(const Workload *workload);
+bool cuda_accepts(const Backend *on, const Attention *attention, const char *kind, Error *error);
 const char *cuda_attention_path(const Backend *on, const Attention *attention);
 void cuda_attend_forward(Backend *on, Attention *attention);
 void cuda_attend_backward(Backend *on, Tensor d_qkv, const Attention *attention, Tensor d_out);

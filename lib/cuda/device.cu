@@ -101,7 +101,7 @@ bool cuda_open(Backend *on, Error *error) {
               TRY_CUDA(on, cudaMalloc(&cuda->totals, sizeof(Totals))) &&
               TRY_CUDA(on, cudaMemsetAsync(cuda->totals, 0, sizeof(Totals), cuda->stream)) && gemm_open(on);
     if (!ok) *error = cuda->fault;
-    return ok && peers_open(on, error);
+    return ok && (cuda->options.alone || peers_open(on, error));
 }
 
 void cuda_destroy(Backend *on) {
@@ -116,7 +116,22 @@ void cuda_destroy(Backend *on) {
         cudaFreeHost(cuda->staging.memory);
         for (cudaEvent_t event : cuda->staging.emptied)
             if (event) cudaEventDestroy(event);
+        for (cudaEvent_t event : cuda->marks) cudaEventDestroy(event);
         cudaStreamDestroy(cuda->stream);
     }
     delete cuda;
+}
+
+void cuda_mark(Backend *on, int number) {
+    std::vector<cudaEvent_t> &marks = gpu(on)->marks;
+    while ((int)marks.size() <= number) TRY_CUDA(on, cudaEventCreate(&marks.emplace_back()));
+    TRY_CUDA(on, cudaEventRecord(marks[number], gpu(on)->stream));
+}
+
+double cuda_seconds_between(Backend *on, int earlier, int later) {
+    const std::vector<cudaEvent_t> &marks = gpu(on)->marks;
+    float milliseconds = 0;
+    if (TRY_CUDA(on, cudaEventSynchronize(marks[later])))
+        TRY_CUDA(on, cudaEventElapsedTime(&milliseconds, marks[earlier], marks[later]));
+    return milliseconds / 1000.0;
 }

@@ -1,5 +1,5 @@
-// Linear layers and the GELU between two of them. Each asks cuBLASLt to do its bias or GELU in the product's
-// epilogue, and does it with a kernel of its own if the library declines.
+// Linear layers and the GELU between two of them. A bias or a GELU is either the epilogue of cuBLASLt's
+// product or a kernel of its own: --epilogues chooses, and the library may still decline.
 #include "lib/cuda/gemm.cuh"
 #include "lib/cuda/packs.cuh"
 
@@ -98,26 +98,39 @@ static bool try_gemm_with_bias_gradient(Backend *on, Parameter *bias, Tensor out
     return true;
 }
 
+// An epilogue that the library accepts can still narrow it to a slow kernel. The backward pass's are the
+// rarely used ones, so they have to be asked for.
+bool fuses_bias(const Backend *on, Pass pass) {
+    int epilogues = gpu(on)->options.epilogues;
+    return epilogues == EPILOGUES_ALL || (epilogues == EPILOGUES_FORWARD && pass == FORWARD);
+}
+
 // A GELU epilogue is reported to pay only on the data-centre GPUs from Hopper on, and to be slower than a
 // kernel of its own on the RTX 4090 and 5090. In fp32 the library's tanh is of unknown accuracy.
-static bool fuses_gelu(const Backend *on) {
+bool fuses_gelu(const Backend *on, Pass pass) {
     int major = gpu(on)->properties.major;
-    return on->precision == BF16 && (major == 9 || major == 10);
+    return fuses_bias(on, pass) && on->precision == BF16 && (major == 9 || major == 10);
+}
+
+// out = a * b + bias. Returns false, having left the bias out, unless that was done in an epilogue.
+static bool gemm_with_bias(Backend *on, Tensor out, Factor a, Factor b, const Parameter *bias) {
+    bool fused = bias && fuses_bias(on, FORWARD) &&
+                 try_gemm(on, out, a, b, OVERWRITE, {CUBLASLT_EPILOGUE_BIAS, bias->working.data});
+    if (!fused) gemm(on, out, a, b);
+    return fused;
 }
 
 void cuda_linear_forward(Backend *on, Tensor out, Tensor in, const Parameter *weight, const Parameter *bias) {
-    Factor a = as_stored(in_use(on, in)), b = as_stored(weight->working);
-    if (bias && try_gemm(on, in_use(on, out), a, b, OVERWRITE, {CUBLASLT_EPILOGUE_BIAS, bias->working.data}))
-        return;
-    gemm(on, in_use(on, out), a, b);
-    if (bias) bias_gelu(on, none, out, bias);
+    bool biased =
+        gemm_with_bias(on, in_use(on, out), as_stored(in_use(on, in)), as_stored(weight->working), bias);
+    if (bias && !biased) bias_gelu(on, none, out, bias);
 }
 
 // d_weight += in^T * d_out, and d_bias += the sum of d_out's rows.
 static void add_parameter_gradients(Backend *on, Parameter *weight, Parameter *bias, Tensor d_out,
                                     Tensor in) {
     Factor a = transposed(in_use(on, in)), b = as_stored(in_use(on, d_out));
-    if (bias &&
+    if (bias && fuses_bias(on, BACKWARD) &&
         try_gemm_with_bias_gradient(on, bias, weight->grad, a, b, ACCUMULATE, {CUBLASLT_EPILOGUE_BGRADA}))
         return;
     gemm(on, weight->grad, a, b, ACCUMULATE);
@@ -139,11 +152,9 @@ void cuda_linear_gelu_forward(Backend *on, Gelu *gelu, Tensor in, const Paramete
     Factor a = as_stored(in_use(on, in)), b = as_stored(weight->working);
     Epilogue fused = {gelu->bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX,
                       gelu->bias ? gelu->bias->working.data : nullptr, gelu->before.data};
-    if (fuses_gelu(on) && try_gemm(on, in_use(on, gelu->out), a, b, OVERWRITE, fused)) return;
+    if (fuses_gelu(on, FORWARD) && try_gemm(on, in_use(on, gelu->out), a, b, OVERWRITE, fused)) return;
     // A bias in the epilogue saves the kernel from writing `before` a second time.
-    bool biased = gelu->bias && try_gemm(on, in_use(on, gelu->before), a, b, OVERWRITE,
-                                         {CUBLASLT_EPILOGUE_BIAS, fused.bias});
-    if (!biased) gemm(on, in_use(on, gelu->before), a, b);
+    bool biased = gemm_with_bias(on, in_use(on, gelu->before), a, b, gelu->bias);
     bias_gelu(on, gelu->out, gelu->before, biased ? nullptr : gelu->bias);
 }
 
@@ -155,7 +166,7 @@ void cuda_gelu_linear_backward(Backend *on, Tensor d_before, Gelu *gelu, Paramet
     Factor a = as_stored(in_use(on, d_out)), b = transposed(weight->working);
     Epilogue fused = {gelu->bias ? CUBLASLT_EPILOGUE_DGELU_BGRAD : CUBLASLT_EPILOGUE_DGELU, nullptr,
                       gelu->before.data};
-    if (fuses_gelu(on) &&
+    if (fuses_gelu(on, BACKWARD) &&
         (gelu->bias ? try_gemm_with_bias_gradient(on, gelu->bias, out, a, b, OVERWRITE, fused)
                     : try_gemm(on, out, a, b, OVERWRITE, fused)))
         return;
