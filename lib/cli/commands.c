@@ -20,6 +20,7 @@ void write_model_costs(JsonWriter *json, const Job *job) {
     json_write_int(json, "parameters", parameters_total(&job->model.parameters));
     json_write_int(json, "flops_per_token", llround(model_flops_per_token(&job->model)));
     json_write_int(json, "memory_bytes", llround(fmin(job->memory_bytes, 9e18)));
+    json_write_int(json, "validated_tokens", job->val_windows * job->options.context);
 }
 
 bool command_dry_run(const Job *job) {
@@ -52,7 +53,7 @@ bool command_eval(Job *job, Error *error) {
     JsonWriter json = {.file = stdout};
     json_begin_object(&json, NULL);
     if (job->val_windows) {
-        json_write_double(&json, "val_loss", loss);
+        write_validation_loss(&json, job, loss);
         json_write_int(&json, "tokens", job->val_windows * job->val.length);
     }
     score_write_json(&score, &json);

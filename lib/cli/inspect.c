@@ -159,7 +159,7 @@ static bool print_findings(const Inspection *inspection, Error *error) {
     const Tally *all = &inspection->tallies.all;
     JsonWriter json = {.file = stdout};
     json_begin_object(&json, NULL);
-    json_write_double(&json, "val_loss", mean(all->loss, all));
+    write_validation_loss(&json, job, mean(all->loss, all));
     json_write_int(&json, "tokens", all->tokens);
     json_write_string(&json, "fingerprint",
                       as_fingerprint(job->options.val ? job->val_fingerprint : job->train_fingerprint).text);

@@ -249,8 +249,8 @@ bool job_start(Job *job, Error *error) {
     int vocab = job->options.model.vocab;
     return corpus_fingerprint(&job->train_corpus, &job->train_fingerprint, vocab, error) &&
            corpus_fingerprint(&job->val_corpus, &job->val_fingerprint, vocab, error) &&
-           replicas_check_alike(job, error) && open_device(job, error) && check_memory(job, error) &&
-           allocate_model(job, error) &&
+           replicas_check_alike(job, error) && count_validation_bytes(job, error) &&
+           open_device(job, error) && check_memory(job, error) && allocate_model(job, error) &&
            batch_create(&job->batch, job->model.use.rows, job->model.use.length, error) &&
            (!is_first_rank() || give_weights(job, error)) && replicas_copy_first(&job->model, WEIGHTS, error);
 }

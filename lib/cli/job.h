@@ -13,6 +13,7 @@ struct Job {
     HellaSwag hellaswag;
     Loader train, val;
     int64_t val_windows;  // how many one validation takes; 0 if there is no validation data
+    double val_bytes;     // of the text that their targets stand for; 0 or NaN if that is not known
     uint64_t train_fingerprint, val_fingerprint;
     Backend *on;
     Model model;

@@ -1,8 +1,41 @@
 #include "lib/cli/score.h"
 
+#include <math.h>
+
 #include "lib/batch.h"
 #include "lib/numbers.h"
 #include "lib/ranks.h"
+
+// ---- Bits per byte ----------------------------------------------------------------------------------------
+
+// The end-of-text token stands for no text. An id that only pads the vocabulary has no known bytes: NaN.
+static double bytes_of_token(const Tokenizer *tokenizer, int32_t token) {
+    if (token >= tokenizer->vocab) return NAN;
+    return token == tokenizer->eos_token ? 0 : (double)tokenizer->texts[token].size;
+}
+
+bool count_validation_bytes(Job *job, Error *error) {
+    enum { STRETCH = 1 << 14 };
+    const Loader *val = &job->val;
+    Portion own = own_portion(job->tokenizer.vocab ? job->val_windows * val->length : 0);
+    job->val_bytes = 0;
+    for (int64_t first = own.first; first < own.end; first += STRETCH) {
+        int32_t targets[STRETCH];
+        int64_t count = min64(STRETCH, own.end - first);
+        if (!corpus_read(val->corpus, targets, val->first + 1 + first, count, val->vocab, error))
+            return false;
+        for (int64_t i = 0; i < count; i++) job->val_bytes += bytes_of_token(&job->tokenizer, targets[i]);
+    }
+    return ranks_sum(&job->val_bytes, 1, error);
+}
+
+void write_validation_loss(JsonWriter *json, const Job *job, double loss) {
+    double tokens = (double)(job->val_windows * job->val.length);
+    json_write_double(json, "val_loss", loss);
+    if (job->val_bytes > 0) json_write_double(json, "val_bpb", loss / M_LN2 * (tokens / job->val_bytes));
+}
+
+// ---- HellaSwag --------------------------------------------------------------------------------------------
 
 // Candidate 4e + i is example e's context and then its ending i. Each takes a row, whatever the batch size.
 typedef struct {

@@ -1,9 +1,14 @@
-// Scoring a model on HellaSwag. Its answer is the ending whose tokens have the lowest mean loss after the
-// context.
+// Scores that do not depend on the tokenizer: bits per byte, and HellaSwag.
 #pragma once
 
 #include "lib/cli/job.h"
 
+// Sets job->val_bytes, which the ranks count together.
+bool count_validation_bytes(Job *job, Error *error);
+// Writes the members val_loss and, if the tokens' bytes are known, val_bpb.
+void write_validation_loss(JsonWriter *json, const Job *job, double loss);
+
+// A model's answer is the ending whose tokens have the lowest mean loss after the context.
 typedef struct {
     int64_t examples;  // 0 without --hellaswag
     int64_t right;
