@@ -138,12 +138,13 @@ static int32_t *encode_piece(Merger *merger, int32_t *tokens, Span piece) {
 
 // The first added token in the text, the longest if several start together, or NONE. `ordinary` gets the
 // text before it.
-static int32_t find_added_token(const Tokenizer *tokenizer, Span *ordinary, Span text) {
+static int32_t find_added_token(const Tokenizer *tokenizer, Span *ordinary, Span text, bool late) {
     int32_t found = NONE;
-    for (*ordinary = (Span){text.data, 0}; ordinary->size < text.size; ordinary->size++) {
+    bool any = memchr(tokenizer->added_late, late, tokenizer->added_count);
+    for (*ordinary = (Span){text.data, any ? 0 : text.size}; ordinary->size < text.size; ordinary->size++) {
         for (int i = 0; i < tokenizer->added_count; i++) {
             Span added = tokenizer->texts[tokenizer->added[i]];
-            if (starts_with(after(text, ordinary->size), added) &&
+            if (tokenizer->added_late[i] == late && starts_with(after(text, ordinary->size), added) &&
                 (found == NONE || added.size > tokenizer->texts[found].size))
                 found = tokenizer->added[i];
         }
@@ -152,16 +153,22 @@ static int32_t find_added_token(const Tokenizer *tokenizer, Span *ordinary, Span
     return found;
 }
 
-static int32_t *encode_text(Merger *merger, int32_t *tokens, Span text) {
+static int32_t *encode_ordinary(Merger *merger, int32_t *tokens, Span text) {
     while (text.size > 0) {
-        Span ordinary;
-        int32_t added = find_added_token(merger->tokenizer, &ordinary, text);
-        text = after(text, ordinary.size + (added == NONE ? 0 : merger->tokenizer->texts[added].size));
-        while (ordinary.size > 0) {
-            Span piece = {ordinary.data, piece_length(ordinary)};
-            tokens = encode_piece(merger, tokens, piece);
-            ordinary = after(ordinary, piece.size);
-        }
+        Span piece = {text.data, piece_length(text)};
+        tokens = encode_piece(merger, tokens, piece);
+        text = after(text, piece.size);
+    }
+    return tokens;
+}
+
+// Takes out the early added tokens, then from the text between them the late ones.
+static int32_t *encode_text(Merger *merger, int32_t *tokens, Span text, bool late) {
+    while (text.size > 0) {
+        Span between;
+        int32_t added = find_added_token(merger->tokenizer, &between, text, late);
+        text = after(text, between.size + (added == NONE ? 0 : merger->tokenizer->texts[added].size));
+        tokens = late ? encode_ordinary(merger, tokens, between) : encode_text(merger, tokens, between, true);
         if (added != NONE) *tokens++ = added;
     }
     return tokens;
@@ -175,8 +182,24 @@ int64_t tokenizer_encode(const Tokenizer *tokenizer, int32_t *tokens, Span text)
     // The heap starts with a pair a byte, and each merge takes one out and offers at most two.
     Merger merger = {tokenizer, malloc(text.size * sizeof(Symbol)), malloc(2 * text.size * sizeof(int64_t)),
                      0};
-    int64_t count = merger.symbols && merger.heap ? encode_text(&merger, tokens, text) - tokens : -1;
+    int64_t count = merger.symbols && merger.heap ? encode_text(&merger, tokens, text, false) - tokens : -1;
     free(merger.symbols);
     free(merger.heap);
     return count;
+}
+
+// ---- Special tokens ---------------------------------------------------------------------------------------
+
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id) {
+    for (int i = 0; i < tokenizer->added_count; i++)
+        if (tokenizer->added[i] == id) return true;
+    for (uint64_t slot = 0; tokenizer->merges && slot <= tokenizer->last_slot; slot++)
+        if (tokenizer->merges[slot].rank && tokenizer->merges[slot].joined == id) return false;
+    return id < tokenizer->vocab && tokenizer->texts[id].size > 1;
+}
+
+bool tokenizer_spells_out_end(const Tokenizer *tokenizer, Span text) {
+    for (int64_t at = 0; !tokenizer->merges && at < text.size; at++)
+        if (starts_with(after(text, at), tokenizer->texts[tokenizer->eos_token])) return true;
+    return false;
 }

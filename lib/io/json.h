@@ -34,6 +34,8 @@ const char *json_string(const Json *object, const char *key);
 // False unless `value` is a whole number from 0 to 2^53.
 bool json_count(const Json *value, int64_t *count);
 const char *json_type_name(JsonType type);
+// Whether a key or a text, which may be NULL, is among those listed up to a NULL.
+bool is_one_of(const char *text, const char *const *list);
 
 // In these, `key` is NULL inside an array and for the outermost value. The caller checks the file for errors.
 typedef struct {
@@ -50,5 +52,7 @@ void json_end_array(JsonWriter *writer);
 void json_write_string(JsonWriter *writer, const char *key, const char *text);  // NULL gives null
 void json_write_bool(JsonWriter *writer, const char *key, bool value);
 void json_write_int(JsonWriter *writer, const char *key, int64_t value);
+// A value that was read, with all that it holds.
+void json_write_value(JsonWriter *writer, const char *key, const Json *value);
 // The fewest digits that read back as the same double. JSON has no NaN or infinity, so those give null.
 void json_write_double(JsonWriter *writer, const char *key, double value);

@@ -227,3 +227,9 @@ bool json_count(const Json *value, int64_t *count) {
 const char *json_type_name(JsonType type) {
     return (const char *[]){"null", "true or false", "a number", "a string", "a list", "an object"}[type];
 }
+
+bool is_one_of(const char *text, const char *const *list) {
+    for (; text && *list; list++)
+        if (strcmp(text, *list) == 0) return true;
+    return false;
+}

@@ -87,3 +87,17 @@ void json_write_double(JsonWriter *writer, const char *key, double value) {
     // The ".0" keeps a reader such as Python's from taking a real for an integer.
     fprintf(writer->file, "%s%s", text, strpbrk(text, ".en") ? "" : ".0");
 }
+
+void json_write_value(JsonWriter *writer, const char *key, const Json *value) {
+    if (value->type == JSON_STRING) {
+        json_write_string(writer, key, value->text);
+    } else if (value->type == JSON_OBJECT || value->type == JSON_ARRAY) {
+        (value->type == JSON_OBJECT ? json_begin_object : json_begin_array)(writer, key);
+        for (int i = 0; i < value->count; i++)
+            json_write_value(writer, value->items[i].key, &value->items[i]);
+        (value->type == JSON_OBJECT ? json_end_object : json_end_array)(writer);
+    } else {
+        begin_value(writer, key);
+        fputs(value->text, writer->file);
+    }
+}

@@ -1,19 +1,20 @@
 // Reading a tokenizer's files. They spell each byte of a token as one printable character.
 #include "lib/io/tokenizer.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/io/json.h"
+#include "lib/io/kept_files.h"
 #include "lib/io/signature.h"
+#include "lib/io/tokenizer_settings.h"
 #include "lib/io/utf8.h"
 #include "lib/numbers.h"
 #include "lib/random.h"
 
-#define END_OF_TEXT "<|endoftext|>"
-#define ONLY_GPT2 "Only GPT-2's kind of byte-level BPE can be read."
-
-const char *const tokenizer_file_names[] = {"tokenizer.json", "vocab.json", "merges.txt"};
+const char *const tokenizer_file_names[] = {"tokenizer.json",    "vocab.json",
+                                            "merges.txt",        "tokenizer_config.json",
+                                            "added_tokens.json", "special_tokens_map.json"};
 
 static Span span_of(const char *text) { return (Span){text, (int64_t)strlen(text)}; }
 static bool same_text(Span a, Span b) { return a.size == b.size && memcmp(a.data, b.data, a.size) == 0; }
@@ -67,6 +68,7 @@ typedef struct {
     int id_limit;     // ids have no gaps, so none can reach the count of entries
     int merge_count;
     Buffer joined;
+    int file;  // the one being read, which after a failure is the one at fault
 } Reader;
 
 static Entry *entry_for(const Reader *reader, Span spelling) {
@@ -80,70 +82,90 @@ static Entry *entry_for(const Reader *reader, Span spelling) {
 
 // ---- The vocabulary ---------------------------------------------------------------------------------------
 
-static bool set_text(Reader *reader, int32_t *id, const Json *number, Span text, const char *name,
-                     Error *error) {
-    int64_t value = 0;
-    if (!json_count(number, &value) || value >= reader->id_limit || text.size == 0)
+static bool set_text(Reader *reader, int64_t id, Span text, const char *name, Error *error) {
+    if (id < 0 || id >= reader->id_limit || text.size == 0)
         return BAD_INPUT(error, "the token '%.80s' is empty, or its id is not one of 0 to %d.", name,
                          reader->id_limit - 1);
     Tokenizer *tokenizer = reader->tokenizer;
-    if (tokenizer->texts[value].data && !same_text(tokenizer->texts[value], text))
-        return BAD_INPUT(error, "the token '%.80s' has the id of another, %d.", name, (int)value);
-    *id = (int32_t)value;
-    tokenizer->texts[value] = text;
-    tokenizer->vocab = (int)max64(tokenizer->vocab, value + 1);
+    if (tokenizer->texts[id].data && !same_text(tokenizer->texts[id], text))
+        return BAD_INPUT(error, "the token '%.80s' has the id of another, %d.", name, (int)id);
+    tokenizer->texts[id] = text;
+    tokenizer->vocab = (int)max64(tokenizer->vocab, id + 1);
     reader->free_text += text.size;
     return true;
 }
 
-// `file_size` bounds the length of all texts together.
-static bool read_vocabulary(Reader *reader, const Json *vocab, int added_count, int64_t file_size,
-                            Error *error) {
+// No text is longer than its spelling in a file.
+static int64_t room_for_texts(const Tokenizer *tokenizer) {
+    int64_t size = sizeof END_OF_TEXT;
+    for (int i = 0; i < TOKENIZER_FILES; i++) size += tokenizer->files[i].size;
+    return size;
+}
+
+static bool read_vocabulary(Reader *reader, const Json *vocab, int added_count, Error *error) {
     if (!vocab || vocab->type != JSON_OBJECT)
         return BAD_INPUT(error, "it has no object of tokens and their ids. " ONLY_GPT2);
     Tokenizer *tokenizer = reader->tokenizer;
     reader->id_limit = vocab->count + added_count;
     reader->last_slot = last_slot_for(vocab->count);
     reader->entries = calloc(reader->last_slot + 1, sizeof(Entry));
-    reader->free_text = tokenizer->text_memory = malloc(file_size);
+    reader->free_text = tokenizer->text_memory = malloc(room_for_texts(tokenizer));
     tokenizer->texts = calloc(reader->id_limit + 1, sizeof(Span));
     if (!reader->entries || !tokenizer->text_memory || !tokenizer->texts) return OUT_OF_MEMORY(error);
     for (int i = 0; i < vocab->count; i++) {
         const Json *item = &vocab->items[i];
-        Entry entry = {span_of(item->key), 0};
-        if (!set_text(reader, &entry.id, item, unspell(reader->free_text, entry.spelling), item->key, error))
+        Span spelling = span_of(item->key);
+        int64_t id = 0;
+        if (!set_text(reader, json_count(item, &id) ? id : -1, unspell(reader->free_text, spelling),
+                      item->key, error))
             return false;
-        *entry_for(reader, entry.spelling) = entry;
+        *entry_for(reader, spelling) = (Entry){spelling, (int32_t)id};
     }
+    tokenizer->plain_vocab = tokenizer->vocab;
     return true;
 }
 
-static bool is_set(const Json *object, const char *key) {
-    const Json *value = json_member(object, key);
-    return value && value->type == JSON_BOOL && strcmp(value->text, "true") == 0;
+// An added token keeps its id in the vocabulary, or else gets the next. The libraries go by that rule even
+// where a file states another id.
+static bool add_token(Reader *reader, const AddedToken *added, Error *error) {
+    Tokenizer *tokenizer = reader->tokenizer;
+    Span text = span_of(added->text);
+    const Entry *entry = entry_for(reader, text);
+    int32_t id = entry->spelling.data ? entry->id : tokenizer->vocab;
+    if (added->id >= 0 && added->id != id)
+        return BAD_INPUT(error,
+                         "the added token '%.80s' has the id %" PRId64
+                         ", but the vocabulary makes it %d. Take all "
+                         "the files from one tokenizer.",
+                         added->text, added->id, id);
+    text.data = memcpy(reader->free_text, text.data, text.size);
+    tokenizer->added_late[tokenizer->added_count] = added->normalized;
+    tokenizer->added[tokenizer->added_count++] = id;
+    return set_text(reader, id, text, added->text, error);
 }
 
-static bool read_added_token(Reader *reader, const Json *added, Error *error) {
-    const char *content = json_string(added, "content") ? json_string(added, "content") : "";
-    if (strpbrk(content, " \n") || is_set(added, "lstrip") || is_set(added, "rstrip") ||
-        is_set(added, "single_word"))
-        return BAD_INPUT(error,
-                         "the added token '%.80s' holds white space or depends on that around it. " ONLY_GPT2,
-                         content);
-    Span text = {memcpy(reader->free_text, content, strlen(content)), (int64_t)strlen(content)};
-    Tokenizer *tokenizer = reader->tokenizer;
-    return set_text(reader, &tokenizer->added[tokenizer->added_count++], json_member(added, "id"), text,
-                    content, error);
+static bool add_tokens(Reader *reader, const TokenizerSettings *settings, Error *error) {
+    int vocabulary_file = reader->file;
+    // A model that was trained without <|endoftext|> is not helped by a new token of that name.
+    bool lacks_end = !settings->end_token_is_named && !entry_for(reader, span_of(END_OF_TEXT))->spelling.data;
+    for (const AddedToken *added = settings->added; added < settings->added + settings->added_count;
+         added++) {
+        if (lacks_end && added->id < 0 && strcmp(added->text, END_OF_TEXT) == 0) continue;
+        reader->file = added->file;
+        if (!add_token(reader, added, error)) return false;
+    }
+    reader->file = vocabulary_file;
+    return true;
 }
 
 // Finds the tokens that every text needs: one for each byte, and the one that starts a document.
-static bool finish_vocabulary(Reader *reader, Error *error) {
+static bool finish_vocabulary(Reader *reader, const char *end_token, Error *error) {
     Tokenizer *tokenizer = reader->tokenizer;
     tokenizer->eos_token = -1;
     for (int id = 0; id < tokenizer->vocab; id++) {
         if (!tokenizer->texts[id].data)
             return BAD_INPUT(error, "no token has the id %d, though larger ones are in use.", id);
-        if (same_text(tokenizer->texts[id], span_of(END_OF_TEXT))) tokenizer->eos_token = id;
+        if (same_text(tokenizer->texts[id], span_of(end_token))) tokenizer->eos_token = id;
     }
     for (int byte = 0; byte < 256; byte++) {
         char letter[4];
@@ -152,8 +174,7 @@ static bool finish_vocabulary(Reader *reader, Error *error) {
             return BAD_INPUT(error, "it has no token for the byte 0x%02x. " ONLY_GPT2, byte);
         tokenizer->byte_tokens[byte] = entry->id;
     }
-    return tokenizer->eos_token >= 0 ||
-           BAD_INPUT(error, "it has no " END_OF_TEXT " to start a document with. Add that token.");
+    return true;
 }
 
 // ---- The merges -------------------------------------------------------------------------------------------
@@ -239,66 +260,77 @@ static bool read_merge_list(Reader *reader, const Json *merges, Error *error) {
 
 // ---- The files --------------------------------------------------------------------------------------------
 
-// The settings of tokenizer.json that change the ids, with the values that mean what bpe.c does.
-static bool check_pipeline(const Json *json, Error *error) {
-    static const struct {
-        const char *part, *key, *value;
-    } settings[] = {
-        {"normalizer", "type", "null"},
-        {"pre_tokenizer", "type", "ByteLevel"},
-        {"pre_tokenizer", "add_prefix_space", "false"},
-        {"pre_tokenizer", "use_regex", "true"},
-        {"model", "type", "BPE"},
-        {"model", "dropout", "null"},
-        {"model", "continuing_subword_prefix", ""},
-        {"model", "end_of_word_suffix", ""},
-        {"model", "ignore_merges", "false"},
-    };
-    for (int i = 0; i < COUNT_OF(settings); i++) {
-        const Json *value = json_member(json_member(json, settings[i].part), settings[i].key);
-        if (value && value->type != JSON_NULL && strcmp(value->text, settings[i].value) != 0)
-            return BAD_INPUT(error, "%s.%s is '%.80s', not '%s'. " ONLY_GPT2, settings[i].part,
-                             settings[i].key, value->text, settings[i].value);
+static int vocabulary_file(const Tokenizer *tokenizer) {
+    return tokenizer->files[TOKENIZER_JSON].data ? TOKENIZER_JSON : VOCAB_JSON;
+}
+
+static bool parse_files(Reader *reader, Json *parsed, Error *error) {
+    const Tokenizer *tokenizer = reader->tokenizer;
+    for (int i = 0; i < TOKENIZER_FILES; i++) {
+        const Bytes *file = &tokenizer->files[reader->file = i];
+        if (i != vocabulary_file(tokenizer) && (i < TOKENIZER_CONFIG || !file->data)) continue;
+        if (!refuse_foreign(file, "JSON", error) || !json_parse(&parsed[i], file->data, file->size, error))
+            return false;
+        if (parsed[i].type != JSON_OBJECT)
+            return BAD_INPUT(error, "it holds %s, not an object.", json_type_name(parsed[i].type));
     }
-    return json_string(json_member(json, "pre_tokenizer"), "type") ||
-           BAD_INPUT(error, "it has no pre_tokenizer. " ONLY_GPT2);
-}
-
-static bool read_tokenizer_json(Reader *reader, const Json *json, int64_t file_size, Error *error) {
-    const Json *model = json_member(json, "model"), *added = json_member(json, "added_tokens");
-    int added_count = added ? added->count : 0;
-    if (added_count > MAX_ADDED_TOKENS)
-        return BAD_INPUT(error, "it has over %d added tokens.", MAX_ADDED_TOKENS);
-    if (!check_pipeline(json, error) ||
-        !read_vocabulary(reader, json_member(model, "vocab"), added_count, file_size, error))
-        return false;
-    for (int i = 0; i < added_count; i++)
-        if (!read_added_token(reader, &added->items[i], error)) return false;
-    return finish_vocabulary(reader, error) && read_merge_list(reader, json_member(model, "merges"), error);
-}
-
-// With no list of added tokens, `transformers` takes <|endoftext|> for the only one.
-static bool read_vocab_json(Reader *reader, const Json *json, int64_t file_size, Error *error) {
-    if (!read_vocabulary(reader, json, 0, file_size, error) || !finish_vocabulary(reader, error))
-        return false;
-    reader->tokenizer->added[reader->tokenizer->added_count++] = reader->tokenizer->eos_token;
     return true;
 }
 
-bool tokenizer_parse(Tokenizer *tokenizer, const char *folder, Error *error) {
-    int which = tokenizer->files[TOKENIZER_JSON].data ? TOKENIZER_JSON : VOCAB_JSON;
-    const Bytes *file = &tokenizer->files[which];
+static bool read_parsed(Reader *reader, const Json *parsed, Error *error) {
+    Tokenizer *tokenizer = reader->tokenizer;
+    TokenizerSettings settings;
+    bool ok = tokenizer_settings_read(&settings, parsed, error);
+    reader->file = ok ? vocabulary_file(tokenizer) : settings.file;
+    tokenizer->eos_token_leads = settings.end_token_leads;
+    tokenizer->other_frame = settings.other_frame;
+    const Json *model = json_member(&parsed[TOKENIZER_JSON], "model");
+    const Json *vocab = reader->file == TOKENIZER_JSON ? json_member(model, "vocab") : &parsed[VOCAB_JSON];
+    if (!ok || !read_vocabulary(reader, vocab, settings.added_count, error) ||
+        !add_tokens(reader, &settings, error) || !finish_vocabulary(reader, settings.end_token, error))
+        return false;
+    return reader->file == TOKENIZER_JSON
+               ? read_merge_list(reader, json_member(model, "merges"), error)
+               : read_merges_txt(reader, &tokenizer->files[reader->file = MERGES_TXT], error);
+}
+
+static bool parse(Tokenizer *tokenizer, const char *folder, Error *error) {
     Reader reader = {.tokenizer = tokenizer};
-    Json json = {0};
-    bool ok =
-        refuse_foreign(file, "JSON", error) && json_parse(&json, file->data, file->size, error) &&
-        (which == TOKENIZER_JSON ? read_tokenizer_json : read_vocab_json)(&reader, &json, file->size, error);
-    if (ok && which == VOCAB_JSON)
-        ok = read_merges_txt(&reader, &tokenizer->files[which = MERGES_TXT], error);
-    json_free(&json);
+    Json parsed[TOKENIZER_FILES] = {0};
+    bool ok = parse_files(&reader, parsed, error) && read_parsed(&reader, parsed, error);
+    for (int i = 0; i < TOKENIZER_FILES; i++) json_free(&parsed[i]);
     free(reader.entries);
     free(reader.joined.data);
-    return ok || FAILED_IN(error, path_join(folder, tokenizer_file_names[which]).text);
+    return ok || FAILED_IN(error, path_join(folder, tokenizer_file_names[reader.file]).text);
+}
+
+// The files name the new end token too, so that whoever reads a checkpoint's copy of them agrees.
+static bool parse_with_end(Tokenizer *tokenizer, int32_t id, const char *folder, Error *error) {
+    if (!tokenizer_settings_name_end(tokenizer, id, error)) return false;
+    Tokenizer old = *tokenizer;
+    *tokenizer = (Tokenizer){0};
+    memcpy(tokenizer->files, old.files, sizeof old.files);
+    memset(old.files, 0, sizeof old.files);
+    tokenizer_free(&old);
+    return parse(tokenizer, folder, error);
+}
+
+bool tokenizer_settle_end(Tokenizer *tokenizer, int32_t id, const char *folder, Error *error) {
+    if (id >= 0 && id < tokenizer->vocab && id != tokenizer->eos_token) {
+        if (tokenizer_is_special(tokenizer, id) && !parse_with_end(tokenizer, id, folder, error))
+            return false;
+        tokenizer->eos_token = id;
+    }
+    return tokenizer->eos_token >= 0 ||
+           BAD_INPUT(error,
+                     "%s: it has no " END_OF_TEXT " to start a document with. Give --eos-token the id of "
+                     "another, from 0 to %d, or name one as eos_token in tokenizer_config.json.",
+                     path_join(folder, tokenizer_file_names[vocabulary_file(tokenizer)]).text,
+                     tokenizer->vocab - 1);
+}
+
+bool tokenizer_parse(Tokenizer *tokenizer, const char *folder, Error *error) {
+    return parse(tokenizer, folder, error) && tokenizer_settle_end(tokenizer, -1, folder, error);
 }
 
 static bool holds(const char *folder, int file) {
@@ -309,36 +341,39 @@ bool folder_holds_tokenizer(const char *folder) {
     return holds(folder, TOKENIZER_JSON) || holds(folder, VOCAB_JSON) || holds(folder, MERGES_TXT);
 }
 
-bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Error *error) {
+bool tokenizer_open(Tokenizer *tokenizer, const char *folder, Error *error) {
     *tokenizer = (Tokenizer){0};
     if (!folder_holds_tokenizer(folder))
         return BAD_INPUT(error,
                          "%s: this is no folder with tokenizer.json, or with vocab.json and merges.txt. "
                          "`data/get tokenizer` gets GPT-2's.",
                          folder);
-    bool single = holds(folder, TOKENIZER_JSON);
-    for (int i = 0; i < TOKENIZER_FILES; i++)
-        if (single == (i == TOKENIZER_JSON) &&
-            !bytes_open(&tokenizer->files[i], path_join(folder, tokenizer_file_names[i]).text, error))
+    for (int i = 0; i < TOKENIZER_FILES; i++) {
+        bool needed = !holds(folder, TOKENIZER_JSON) && (i == VOCAB_JSON || i == MERGES_TXT);
+        if ((needed || holds(folder, i)) &&
+            !kept_file_read(&tokenizer->files[i], path_join(folder, tokenizer_file_names[i]).text, error))
             return false;
-    return tokenizer_parse(tokenizer, folder, error);
+    }
+    return parse(tokenizer, folder, error);
+}
+
+bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Error *error) {
+    return tokenizer_open(tokenizer, folder, error) && tokenizer_settle_end(tokenizer, -1, folder, error);
 }
 
 bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Error *error) {
-    for (int i = 0; i < TOKENIZER_FILES; i++) {
-        const Bytes *file = &tokenizer->files[i];
-        Output output;
-        if (!file->data) continue;
-        if (!output_open(&output, path_join(folder, tokenizer_file_names[i]).text, error)) return false;
-        fwrite(file->data, 1, file->size, output.file);
-        if (!output_commit(&output, error)) return false;
-    }
+    for (int i = 0; i < TOKENIZER_FILES; i++)
+        if (tokenizer->files[i].data &&
+            !kept_file_write(&tokenizer->files[i], path_join(folder, tokenizer_file_names[i]).text, error))
+            return false;
     return true;
 }
 
 bool tokenizer_create_bytes(Tokenizer *tokenizer, Error *error) {
     *tokenizer = (Tokenizer){.vocab = BYTES_VOCAB,
+                             .plain_vocab = BYTES_VOCAB,
                              .eos_token = BYTES_EOS_TOKEN,
+                             .eos_token_leads = true,
                              .texts = calloc(BYTES_VOCAB, sizeof(Span)),
                              .text_memory = malloc(256)};
     if (!tokenizer->texts || !tokenizer->text_memory) return OUT_OF_MEMORY(error);
