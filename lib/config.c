@@ -70,6 +70,13 @@ const Field variant_fields[] = {
     {0},
 };
 
+// A record of the model's past rather than a setting, so it is no option, and may differ on resuming.
+static const Field history_fields[] = {
+    {NULL, "the longest context so far", FIELD_INT, AT(trained_context), 0, MAX_CONTEXT,
+     .key = "attnc_trained_context"},
+    {0},
+};
+
 ModelConfig config_default(void) {
     return (ModelConfig){.layers = 12,
                          .heads = 12,
@@ -252,7 +259,8 @@ bool config_read_json(ModelConfig *config, const Json *json, Error *error) {
     if (json->type != JSON_OBJECT)
         return BAD_INPUT(error, "it holds %s, not an object of settings.", json_type_name(json->type));
     return check_foreign_keys(json, error) && read_fields(config, size_fields, json, error) &&
-           read_fields(config, variant_fields, json, error) && check_mlp_width(config, json, error);
+           read_fields(config, variant_fields, json, error) &&
+           read_fields(config, history_fields, json, error) && check_mlp_width(config, json, error);
 }
 
 static bool is_plain_gpt2(const ModelConfig *config) {
@@ -271,4 +279,5 @@ void config_write_json(const ModelConfig *config, JsonWriter *writer) {
         field_write_json(field, config, writer, field->key, config->layers);
     for (const Field *field = variant_fields; field->help; field++)
         field_write_json(field, config, writer, field->key, config->layers);
+    if (config->trained_context) field_write_json(history_fields, config, writer, history_fields->key, 1);
 }

@@ -15,6 +15,7 @@ enum { MAX_XPOS_SLOTS = 32768 };
 typedef struct {
     int layers, heads, channels, vocab;
     int positions;  // the context that it was trained with; with learned positions, also the most it can take
+    int trained_context;  // the longest context that it was trained on, if that is not `positions`; else 0
     int eos_token;
     int tokenizer;  // a TokenizerKind
     double norm_epsilon;

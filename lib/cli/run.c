@@ -55,6 +55,7 @@ static bool write_state(const Run *run, const char *folder, Error *error) {
     json_write_int(&json, "step", run->step);
     json_write_double(&json, "seconds", run->seconds);
     json_write_int(&json, "metrics_bytes", ftello(run->metrics));
+    if (run->owes_validation) json_write_bool(&json, "owes_validation", true);
     json_end_object(&json);
     return output_commit(&output, error);
 }
@@ -84,10 +85,13 @@ static bool check_same_data(const Json *state, const char *key, uint64_t fingerp
                             const char *data, Error *error) {
     const char *stored = json_string(state, key);
     if (stored && strcmp(stored, as_fingerprint(fingerprint).text) == 0) return true;
-    return BAD_INPUT(
-        error,
-        "%s %s is not the data that the run began with. Resume with that, or start a new run with --init.",
-        option, data ? data : "(none)");
+    const char *began_with = json_string(json_member(state, "settings"), option + strlen("--"));
+    if (began_with && data && strcmp(began_with, data) == 0) began_with = NULL;
+    return BAD_INPUT(error,
+                     "%s %s is not the data that the run began with%s%s. Resume with that, or start a new "
+                     "run with --init.",
+                     option, data ? data : "(none)", began_with ? ", which was " : "",
+                     began_with ? began_with : "");
 }
 
 static bool read_state(Run *run, int64_t *metrics_bytes, const Json *state, const ModelConfig *model,
@@ -113,6 +117,7 @@ static bool read_state(Run *run, int64_t *metrics_bytes, const Json *state, cons
     if (options->steps > planned_steps)
         printf("note: --steps grew from %" PRId64 " to %" PRId64 ", so the learning rate's schedule moves\n",
                planned_steps, options->steps);
+    run->owes_validation = json_member(state, "owes_validation");
     run->seconds = strtod(seconds->text, NULL);
     return true;
 }
@@ -237,16 +242,21 @@ static bool open_metrics(Run *run, int64_t bytes, Error *error) {
     return ok || write_failed(path.text, error);
 }
 
+bool run_check_out(const Options *options, Error *error) {
+    if (!is_first_rank() || !options->out || options->resume || options->overwrite) return true;
+    return !run_folder_holds_run(&(RunFolder){.path = path_of(options->out, "", "")}) ||
+           BAD_INPUT(error,
+                     "%s already holds a run. Add --resume to go on with it or --overwrite to replace "
+                     "it, or choose another --out.",
+                     options->out);
+}
+
 static bool take_folder(Run *run, Error *error) {
     Job *job = run->job;
     Options *options = &job->options;
     if (!run_folder_open(&run->folder, options->out, error)) return false;
     options->out = run->folder.path.text;
-    if (run_folder_holds_run(&run->folder) && !options->resume && !options->overwrite)
-        return BAD_INPUT(error,
-                         "%s already holds a run. Add --resume to go on with it or --overwrite to replace "
-                         "it, or choose another --out.",
-                         options->out);
+    if (!run_check_out(options, error)) return false;
     if (options->overwrite) run_folder_clear(&run->folder);
 
     int64_t metrics_bytes = 0;
@@ -272,6 +282,7 @@ static bool start_where_first_does(Run *run, Error *error) {
     if (!ranks_copy_first(&run->resumed, sizeof run->resumed, error)) return false;
     return !run->resumed ||
            (ranks_copy_first(&run->step, sizeof run->step, error) &&
+            ranks_copy_first(&run->owes_validation, sizeof run->owes_validation, error) &&
             replicas_copy_first(model, WEIGHTS, error) && replicas_copy_first(model, MOMENTS, error));
 }
 
@@ -289,7 +300,7 @@ static void print_summary(const Run *run) {
     printf(". The model is in %s\n", within(run, "latest").text);
 }
 
-// After a failure of the machine, such as a full disk.
+// After a failure of the machine or the data, such as a full disk.
 static void say_what_is_safe(const Run *run, Error *error) {
     if (run->saved_step < 0)
         error_append(error, "No checkpoint had been saved yet.");
@@ -305,10 +316,14 @@ bool run_close(Run *run, bool ok, Error *error) {
     progress_clear(&run->progress);
     if (run->metrics) {
         Error later;  // the first error is the one to report
+        // Data that fails in the middle of a run leaves the weights sound, so the steps taken are kept.
+        if (!ok && error->status == STATUS_BAD_INPUT && run->step > 0 && run->step > run->saved_step)
+            run_save(run, &later);
         const char *status = ok ? "done" : error->status == STATUS_DIVERGED ? "diverged" : "interrupted";
         ok = write_status(run, status, ok ? error : &later) && ok;
         fclose(run->metrics);
-        if (!ok && error->status == STATUS_FAILED) say_what_is_safe(run, error);
+        if (!ok && (error->status == STATUS_FAILED || error->status == STATUS_BAD_INPUT))
+            say_what_is_safe(run, error);
     }
     if (ok) print_summary(run);
     run_folder_close(&run->folder);
@@ -367,7 +382,7 @@ bool run_record_validation(Run *run, double loss, const Score *score, Error *err
     if (run->job->val_windows) run->val_loss = loss;
     print_validation(run, score);
     JsonWriter json = begin_line(run);
-    if (run->job->val_windows) json_write_double(&json, "val_loss", loss);
+    if (run->job->val_windows) write_validation_loss(&json, run->job, loss);
     score_write_json(score, &json);
     json_begin_array(&json, "lambda");
     for (int layer = 0; layer < model->config.layers; layer++)

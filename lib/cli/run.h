@@ -16,11 +16,15 @@ typedef struct {
     double seconds;      // spent in steps
     double val_loss;     // the latest, or NaN
     bool resumed;
+    bool owes_validation;  // a validation at `step` began and did not end
 } Run;
 
 // The default of --tokens-per-step depends on --batch and the number of ranks, which may change on resuming.
 // So a run that resumes without that option gets the value that it began with.
 bool run_recall_tokens_per_step(Options *options, Error *error);
+
+// Refuses an --out that holds a run, unless the options say what to do with that. It changes nothing.
+bool run_check_out(const Options *options, Error *error);
 
 // Takes the folder and, with --resume, loads its newest sound checkpoint into the job's model. Always close
 // the run.
