@@ -276,7 +276,7 @@ static bool accumulate_step(Job *job, int64_t step, Error *error) {
     Batch batch = job->batch;  // a copy, so that validation and sampling never see the dropout
     Portion own = own_portion(rows);
     for (int64_t row = own.first; row < own.end; row += options->batch) {
-        if (!loader_fill(&job->train, &batch, first_draw + row, options->batch, error)) return false;
+        if (!prefetcher_fill(&job->batches, &batch, first_draw + row, error)) return false;
         batch.dropout = batch_dropout(options->dropout, options->seed, step, row);
         batch.ends_step = row + options->batch == own.end;
         // A rank that has failed would leave the others waiting in the sum for ever, so they check first.
@@ -341,6 +341,7 @@ static bool pause_after_step(Job *job, Run *run, Error *error) {
 }
 
 static bool training_loop(Job *job, Run *run, Error *error) {
+    if (!prefetcher_start(&job->batches, run->step, error)) return false;
     if (!run->resumed && !pause_after_step(job, run, error)) return false;  // the untrained model's loss
     while (run->step < job->options.steps) {
         if (!run_heed_signals(run, error)) return false;

@@ -142,6 +142,11 @@ static bool settle_steps(Job *job, Error *error) {
     if (!settle_tokens_per_step(options, error)) return false;
     if (options->steps == AUTOMATIC)
         options->steps = max64(1, loader_windows(&job->train) * options->context / options->tokens_per_step);
+    int64_t step_rows = options->tokens_per_step / options->context;
+    job->batches = (Prefetcher){.loader = &job->train,
+                                .step_rows = step_rows,
+                                .own = own_portion(step_rows),
+                                .batch_rows = options->batch};
     if (options->sample_every == AUTOMATIC) options->sample_every = options->steps;
     if (options->val_batches) options->val_tokens = max64(0, options->val_batches) * batch_tokens;
     job->val_windows = loader_windows(&job->val);
@@ -256,6 +261,7 @@ bool job_start(Job *job, Error *error) {
 }
 
 void job_free(Job *job) {
+    prefetcher_stop(&job->batches);
     batch_free(&job->batch);
     model_free(&job->model);
     if (job->on) profile_free(job->on), job->on->destroy(job->on);

@@ -4,6 +4,7 @@
 #include "lib/check/self_check.h"
 #include "lib/cli/options.h"
 #include "lib/io/hellaswag.h"
+#include "lib/io/prefetch.h"
 
 struct Job {
     Options options;
@@ -12,6 +13,7 @@ struct Job {
     Bytes hellaswag_file;
     HellaSwag hellaswag;
     Loader train, val;
+    Prefetcher batches;   // of `train`
     int64_t val_windows;  // how many one validation takes; 0 if there is no validation data
     double val_bytes;     // of the text that their targets stand for; 0 or NaN if that is not known
     uint64_t train_fingerprint, val_fingerprint;

@@ -22,6 +22,7 @@ bool count_validation_bytes(Job *job, Error *error) {
     for (int64_t first = own.first; first < own.end; first += STRETCH) {
         int32_t targets[STRETCH];
         int64_t count = min64(STRETCH, own.end - first);
+        corpus_expect(val->corpus, val->first + 1 + first, count);
         if (!corpus_read(val->corpus, targets, val->first + 1 + first, count, val->vocab, error))
             return false;
         for (int64_t i = 0; i < count; i++) job->val_bytes += bytes_of_token(&job->tokenizer, targets[i]);

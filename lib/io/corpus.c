@@ -39,6 +39,7 @@ bool corpus_open(Corpus *corpus, const char *pattern, Error *error) {
     for (int i = 0; i < corpus->list.count; i++) {
         if (!open_file(&corpus->files[i], corpus->list.paths[i], error)) return false;
         corpus->has_text |= corpus->files[i].is_text;
+        corpus->has_mapped |= !corpus->files[i].is_text && corpus->files[i].bytes.mapping;
     }
     place_files(corpus);
     return true;
@@ -130,23 +131,47 @@ static bool read_from_file(const CorpusFile *file, int32_t *out, int64_t first, 
     return true;
 }
 
+// As many of `count` tokens from `first` on as lie in one file.
+typedef struct {
+    int file;
+    int64_t first, count;  // within that file
+} Piece;
+
+static Piece piece_at(const Corpus *corpus, int64_t first, int64_t count) {
+    int f = file_holding(corpus, first);
+    int64_t index = first - corpus->files[f].first;
+    assert(index < corpus->files[f].layout.count);
+    return (Piece){f, index, min64(count, corpus->files[f].layout.count - index)};
+}
+
 bool corpus_read(const Corpus *corpus, int32_t *out, int64_t first, int64_t count, int vocab, Error *error) {
     for (int64_t done = 0; done < count;) {
-        int f = file_holding(corpus, first + done);
-        const CorpusFile *file = &corpus->files[f];
-        int64_t index = first + done - file->first, taken = min64(count - done, file->layout.count - index);
-        assert(taken > 0);
-        if (!read_from_file(file, out + done, index, taken, vocab, error))
-            return FAILED_IN(error, corpus->list.paths[f]);
-        done += taken;
+        Piece piece = piece_at(corpus, first + done, count - done);
+        const CorpusFile *file = &corpus->files[piece.file];
+        bool ok = read_from_file(file, out + done, piece.first, piece.count, vocab, error) ||
+                  FAILED_IN(error, corpus->list.paths[piece.file]);
+        if (!bytes_check(&file->bytes, error) || !ok) return false;
+        done += piece.count;
     }
     return true;
+}
+
+void corpus_expect(const Corpus *corpus, int64_t first, int64_t count) {
+    for (int64_t done = 0; corpus->has_mapped && done < count;) {
+        Piece piece = piece_at(corpus, first + done, count - done);
+        const CorpusFile *file = &corpus->files[piece.file];
+        int width = file->layout.width;
+        bytes_expect(&file->bytes, file->layout.offset + piece.first * width, piece.count * width);
+        done += piece.count;
+    }
 }
 
 bool corpus_fingerprint(const Corpus *corpus, uint64_t *fingerprint, int vocab, Error *error) {
     enum { STRETCH = 4096, STRETCHES = 4096 };
     int64_t spacing = max64(STRETCH, ceil_div(corpus->tokens, STRETCHES));
     *fingerprint = random_bits(0, corpus->tokens);
+    for (int64_t first = 0; first < corpus->tokens; first += spacing)
+        corpus_expect(corpus, first, min64(STRETCH, corpus->tokens - first));
     for (int64_t first = 0; first < corpus->tokens; first += spacing) {
         int32_t tokens[STRETCH];
         int64_t count = min64(STRETCH, corpus->tokens - first);

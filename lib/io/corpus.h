@@ -16,7 +16,7 @@ typedef struct {
     PathList list;
     CorpusFile *files;  // one for each path
     int64_t tokens;
-    bool has_text;
+    bool has_text, has_mapped;  // the second: token files that are read as they are needed
 } Corpus;
 
 // Opens a file, a folder or a glob. Close it even after a failure.
@@ -27,6 +27,8 @@ void corpus_close(Corpus *corpus);
 
 // Reads `count` tokens from `first` on. An id of `vocab` or more is an error.
 bool corpus_read(const Corpus *corpus, int32_t *out, int64_t first, int64_t count, int vocab, Error *error);
+// Lets the system fetch those tokens from the disk, without waiting for them.
+void corpus_expect(const Corpus *corpus, int64_t first, int64_t count);
 
 // A hash of the token count and of the tokens: all of them up to 2^24, and past that an even sample of as
 // many. Reading them also checks their ids, so most bad data is refused before training starts.

@@ -143,9 +143,10 @@ static void warn_of_encoding(Encoder *encoder, const TextReader *reader, const c
 
 bool encoder_add_file(Encoder *encoder, const Bytes *file, const char *path, Error *error) {
     TextReader reader;
-    if (!text_open(&reader, file, error)) return FAILED_IN(error, path);
-    bool ok = (is_json_lines(encoder, reader, path) ? add_json_lines : add_plain_text)(encoder, &reader, path,
+    bool ok = (text_open(&reader, file, error) || FAILED_IN(error, path)) &&
+              (is_json_lines(encoder, reader, path) ? add_json_lines : add_plain_text)(encoder, &reader, path,
                                                                                        error);
+    if (!bytes_check(file, error)) return false;  // the cause of whatever else was wrong with it
     if (ok && reader.first_bad_line) warn_of_encoding(encoder, &reader, path);
     return ok;
 }

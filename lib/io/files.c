@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -63,45 +62,54 @@ static bool read_all(Bytes *bytes, int descriptor, int64_t expected_size) {
     }
 }
 
-static bool map_or_read(Bytes *bytes, int descriptor) {
-    enum { LARGE = 1 << 20 };  // a process may hold only some 65,000 mappings, so small files are read
+static bool map_or_read(Bytes *bytes, int descriptor, const char *path, int64_t large) {
     struct stat status;
     if (fstat(descriptor, &status) != 0) return false;
-    if (!S_ISREG(status.st_mode) || status.st_size < LARGE)
+    if (!S_ISREG(status.st_mode) || status.st_size < large)
         return read_all(bytes, descriptor, status.st_size);
-    void *mapping = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (mapping == MAP_FAILED) return false;
-    *bytes = (Bytes){mapping, status.st_size, true};
-    return true;
+    Mapping *mapping = mapping_open(descriptor, status.st_size, path);
+    if (mapping) *bytes = (Bytes){mapping_data(mapping), status.st_size, mapping};
+    return mapping;
 }
 
-bool bytes_open(Bytes *bytes, const char *path, Error *error) {
+// Maps the file if it has `large` bytes or more.
+static bool load(Bytes *bytes, const char *path, int64_t large, Error *error) {
     *bytes = (Bytes){0};
     int descriptor = open(path, O_RDONLY);
-    bool ok = (descriptor >= 0 && map_or_read(bytes, descriptor)) ||
+    bool ok = (descriptor >= 0 && map_or_read(bytes, descriptor, path, large)) ||
               BAD_INPUT(error, "%s: cannot read it: %s.", path, strerror(errno));
     if (descriptor >= 0) close(descriptor);
     if (!ok) bytes_close(bytes);
     return ok;
 }
 
+// A process may hold only some 65,000 mappings, so small files are read.
+bool bytes_open(Bytes *bytes, const char *path, Error *error) { return load(bytes, path, 1 << 20, error); }
+
+bool bytes_read(Bytes *bytes, const char *path, Error *error) { return load(bytes, path, INT64_MAX, error); }
+
 void bytes_close(Bytes *bytes) {
-    if (bytes->mapped)
-        munmap((void *)bytes->data, bytes->size);
+    if (bytes->mapping)
+        mapping_close(bytes->mapping);
     else
         free((void *)bytes->data);
     *bytes = (Bytes){0};
 }
 
+bool bytes_check(const Bytes *bytes, Error *error) {
+    return !bytes->mapping || mapping_check(bytes->mapping, error);
+}
+
+void bytes_expect(const Bytes *bytes, int64_t first, int64_t count) {
+    if (bytes->mapping) mapping_expect(bytes->mapping, first, count);
+}
+
 void bytes_expect_jumps(const Bytes *bytes) {
-    if (bytes->mapped) madvise((void *)bytes->data, bytes->size, MADV_RANDOM);
+    if (bytes->mapping) mapping_expect_jumps(bytes->mapping);
 }
 
 void bytes_release(const Bytes *bytes, int64_t first, int64_t count) {
-    enum { BLOCK = 2 << 20 };  // the system maps pages around the one asked for, within this much
-    if (!bytes->mapped) return;
-    int64_t begin = max64(0, first / BLOCK - 1) * BLOCK, end = min64(bytes->size, first + count + BLOCK);
-    madvise((void *)(bytes->data + begin), end - begin, MADV_DONTNEED);
+    if (bytes->mapping) mapping_release(bytes->mapping, first, count);
 }
 
 int32_t bytes_int32(const Bytes *bytes, int64_t index) {

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "lib/error.h"
+#include "lib/io/mapping.h"
 
 typedef struct {
     char text[4096];
@@ -24,11 +25,17 @@ bool path_ends_with(const char *path, const char *ending);
 typedef struct {
     const char *data;
     int64_t size;
-    bool mapped;
+    Mapping *mapping;  // or NULL
 } Bytes;
 
 bool bytes_open(Bytes *bytes, const char *path, Error *error);
+// Never maps, so the bytes stay as they are whatever becomes of the file.
+bool bytes_read(Bytes *bytes, const char *path, Error *error);
 void bytes_close(Bytes *bytes);
+// Fails if a mapped file has shrunk, so that what was read from it may be wrong.
+bool bytes_check(const Bytes *bytes, Error *error);
+// Lets the system fetch this part of a mapped file, without waiting for it.
+void bytes_expect(const Bytes *bytes, int64_t first, int64_t count);
 // Asks the system not to read ahead in a mapped file.
 void bytes_expect_jumps(const Bytes *bytes);
 // Gives back the memory that reading this part of a mapped file took. It can still be read again.

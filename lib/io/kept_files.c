@@ -6,7 +6,7 @@
 
 bool kept_file_read(Bytes *bytes, const char *path, Error *error) {
     if (!bytes_open(bytes, path, error)) return false;
-    if (!bytes->mapped) return true;
+    if (!bytes->mapping) return true;
     Buffer copy = {0};
     bool ok = buffer_append(&copy, bytes->data, bytes->size, error);
     bytes_close(bytes);

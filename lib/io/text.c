@@ -105,11 +105,10 @@ bool text_read_line(TextReader *reader, Buffer *out, int64_t most, Error *error)
         if (*character != '\r' || !line_feed_is_next(reader)) out->size += length;
         reader->within_line = *character != '\n';
     }
-    if (reader->at - reader->released >= RELEASE_EVERY || text_ended(reader)) {
-        bytes_release(reader->file, reader->released, reader->at - reader->released);
-        reader->released = reader->at;
-    }
-    return true;
+    if (reader->at - reader->released < RELEASE_EVERY && !text_ended(reader)) return true;
+    bytes_release(reader->file, reader->released, reader->at - reader->released);
+    reader->released = reader->at;
+    return bytes_check(reader->file, error);
 }
 
 bool failed_in_line(const TextReader *reader, Error *error) {
