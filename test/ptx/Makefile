@@ -71,7 +71,7 @@ $(OUT)/%.cu.o: %.cu tests/harness.cuh Makefile
 
 $(OUT)/tests/runtime.cu.o: EXTRA_FLAGS = $(call target,75)
 
-$(OUT)/tests/suite: $(patsubst %,$(OUT)/tests/%.cu.o,instructions cublas runtime faults harness)
+$(OUT)/tests/suite: $(patsubst %,$(OUT)/tests/%.cu.o,instructions cublas runtime faults block_races harness)
 	$(NVCC) -cudart shared $(call target,80) $^ -lcublasLt -lcublas -o $@
 
 $(OUT)/tests/nccl: $(OUT)/tests/nccl.o $(OUT)/libcudart.so.$(MAJOR)

@@ -12,19 +12,31 @@ expect() {
 require_executor ptx
 attempt ptx/build quiet_make tests || exit 1
 
-for name in instructions faults runtime cublas order; do group "" tests/suite "$name"; done
-for name in faults order; do group --reverse tests/suite "$name" reverse; done
+for name in instructions faults block_races runtime cublas order; do group "" tests/suite "$name"; done
+for name in faults block_races order; do group --reverse tests/suite "$name" reverse; done
 for device in a100 rtx4090 h100 t4; do group "--device $device" tests/suite device "$device"; done
 for lack in no-gpu old-driver no-driver; do group "--$lack" tests/suite unusable "$lack"; done
 group "--memory 1M" tests/suite one_mebibyte
 group --refuse-epilogues tests/suite refusing
+group "--estimate 3" tests/suite block_races estimated
+group "--memory 400G --ends-only" tests/suite sparse_races
 
-expect printf '^thread 1: 0.25 1099511627776%$' "$(./run "$out/tests/suite" printf)"
+# A race between blocks names both, each with its line, whichever runs first.
+line_of() { echo "[^ ]*/block_races.cu:$(grep -n "// the $1\$" tests/block_races.cu | cut -d: -f1)"; }
+place='offset 12 of an allocation of 16 bytes' writer='block \(0, 1, 0\)' reader='block \(1, 2, 0\)'
+expect race_message "reads $place, which $writer wrote at $(line_of write) +in kernel hand_over, $reader.* at $(line_of read) " \
+    "$(./run "$out/tests/suite" race_message)"
+expect race_message/reverse "writes $place, which $reader read at $(line_of read) +in kernel hand_over, $writer.* at $(line_of write) " \
+    "$(./run --reverse "$out/tests/suite" race_message)"
+
+printed=$(./run "$out/tests/suite" printf) || fail ptx/printf "$printed"
+expect printf '^thread 1: 0.25 1099511627776%$' "$printed"
 expect unknown_device 'not v100.* 2$' "$(./run --device v100 true 2>&1) $?"
 
 # Columns: launches, instructions, mma, bytes asked, bytes moved, shared accesses, bank conflicts.
 json=$(mktemp)
-table=$(./run --counters --counters-json "$json" "$out/tests/suite" counters 2>&1 | tr -s ' ')
+table=$(./run --counters --counters-json "$json" "$out/tests/suite" counters 2>&1 | tr -s ' ') ||
+    fail ptx/counters "$table"
 expect counters/coalesced '^ 1 [0-9]+ 0 128 128 1 0 strided<1>$' "$table"
 expect counters/scattered '^ 1 [0-9]+ 0 128 1024 1 31 strided<32>$' "$table"
 expect counters/instructions '^ 2 60 0 0 0 0 0 three_instructions$' "$table"

@@ -60,6 +60,8 @@ __attribute__((returns_nonnull)) void *make_room(void *items, int count, int *ca
 
 // ---- memory.c: device memory ----
 
+#define ARENA_BYTES ((u64)1 << 40)  // all device addresses lie in one range of this size
+
 enum { NAN_BYTE = 0xff };  // repeated, it is a NaN in every floating-point format
 
 // Device addresses [begin, end) that lie in one allocation and are ready at `host`.
@@ -68,6 +70,7 @@ typedef struct {
     u8 *host;
 } Window;
 
+void *reserve_memory(size_t bytes);  // zeros, of which only the pages that are used take room
 u64 device_allocate(size_t bytes);
 size_t device_release(u64 address);  // returns the size
 bool is_device_address(u64 address);

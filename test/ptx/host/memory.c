@@ -7,7 +7,6 @@
 
 #include "host.h"
 
-#define ARENA_BYTES ((u64)1 << 40)
 #define CHUNK_BYTES ((u64)1 << 16)
 #define PROMISED_ALIGNMENT 256  // all that cudaMalloc promises, so all that an allocation gets
 
@@ -29,6 +28,8 @@ static void *reserve(size_t bytes, int protection) {
     return range;
 }
 
+void *reserve_memory(size_t bytes) { return reserve(bytes, PROT_READ | PROT_WRITE); }
+
 static void on_segmentation_fault(int number, siginfo_t *info, void *context) {
     (void)context;
     u64 address = (u64)info->si_addr;
@@ -38,8 +39,8 @@ static void on_segmentation_fault(int number, siginfo_t *info, void *context) {
 
 static void create_arena(void) {
     arena = ROUND_UP((u64)reserve(ARENA_BYTES + CHUNK_BYTES, PROT_NONE), CHUNK_BYTES);
-    backing = reserve(ARENA_BYTES, PROT_READ | PROT_WRITE);
-    chunks = reserve(ARENA_BYTES / CHUNK_BYTES * sizeof(Chunk), PROT_READ | PROT_WRITE);
+    backing = reserve_memory(ARENA_BYTES);
+    chunks = reserve_memory(ARENA_BYTES / CHUNK_BYTES * sizeof(Chunk));
     struct sigaction action = {.sa_sigaction = on_segmentation_fault, .sa_flags = SA_SIGINFO};
     sigaction(SIGSEGV, &action, &earlier_action);
 }

@@ -63,14 +63,15 @@ static void locate_global(const Warp *warp, Access access, const u64 *addresses,
                        access.bytes, explain_address(address));
         where[lane] = dropped ? nowhere : window.host + (address - window.begin);
     }
-    if (warp->block->count_traffic && access.space != CONSTANT)
-        count_sectors(warp->block->counters, access, addresses);
+    if (access.space == CONSTANT) return;
+    track_global(warp, access, addresses);
+    if (warp->block->count_traffic) count_sectors(warp->block->counters, access, addresses);
 }
 
 static void locate_shared(const Warp *warp, Access access, const u64 *addresses, u8 **where) {
     u32 offsets[LANES];
     u8 *shared = warp->block->shared;
-    // Address 0 belongs to no variable, so race.c reports a wild address along with the near misses.
+    // Address 0 belongs to no variable, so race_shared.c reports a wild address along with the near misses.
     EACH_LANE(lane) offsets[lane] = (u32)addresses[lane] < SHARED_SPACE_BYTES ? (u32)addresses[lane] : 0;
     track_shared(warp, access, offsets);
     EACH_LANE(lane) where[lane] = access.lanes >> lane & 1 ? shared + offsets[lane] : where[lane];

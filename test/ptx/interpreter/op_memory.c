@@ -147,6 +147,19 @@ static u32 source_bytes(const Warp *warp, const Instruction *in, int lane) {
     return given;
 }
 
+// Only the bytes that it reads have to exist, and only they can race. As constants, they count as no traffic.
+static void locate_partial_source(Warp *warp, const Instruction *in, int lane, u8 **sources) {
+    u64 start = get_u64(OPERAND(1), lane) + in->offset[1], addresses[LANES] = {0};
+    if (start % OPERAND(2)[0])
+        lane_fault(warp, lane, "cp.async's source is misaligned: its address is %#lx", start);
+    for (int i = source_bytes(warp, in, lane) - 1; i >= 0; i--) {
+        Access byte = {READ, CONSTANT, 1, 1, 1U << lane, in->offset[1] + i};
+        locate(warp, byte, sources);
+        addresses[lane] = start + i;
+        track_global(warp, byte, addresses);
+    }
+}
+
 static void copy_async(Warp *warp, const Instruction *in) {
     u8 *targets[LANES], *sources[LANES] = {0};
     int bytes = OPERAND(2)[0];
@@ -157,13 +170,7 @@ static void copy_async(Warp *warp, const Instruction *in) {
     }
     locate(warp, (Access){ASYNC_WRITE, SHARED, bytes, 0, warp->active, in->offset[0]}, targets);
     locate(warp, (Access){READ, GLOBAL, bytes, 1, whole, in->offset[1]}, sources);
-    EACH_LANE_IN(lane, partial) {  // only the bytes that it reads have to exist
-        u64 address = get_u64(OPERAND(1), lane) + in->offset[1];
-        if (address % bytes)
-            lane_fault(warp, lane, "cp.async's source is misaligned: its address is %#lx", address);
-        for (int i = source_bytes(warp, in, lane) - 1; i >= 0; i--)
-            locate(warp, (Access){READ, CONSTANT, 1, 1, 1U << lane, in->offset[1] + i}, sources);
-    }
+    EACH_LANE_IN(lane, partial) locate_partial_source(warp, in, lane, sources);
     EACH_LANE_IN(lane, warp->active) {
         APPEND(warp->copies,
                (AsyncCopy){sources[lane], targets[lane] - warp->block->shared, warp->committed_groups[lane],

@@ -206,6 +206,7 @@ static int threads_per_block(const Launch *launch) {
 
 static void run_block(Warp *warps, int count) {
     const Block *block = warps->block;
+    begin_global_block(block);
     for (Warp *warp = warps; warp < warps + count; warp++) {
         int threads = threads_per_block(block->launch) - warp->index * LANES;
         warp->alive = threads >= LANES ? ALL_LANES : (1U << threads) - 1;
@@ -285,6 +286,7 @@ void run_launch(const Launch *launch) {
     }
     memcpy(device_bytes(kernel->parameter_address, kernel->parameter_bytes), launch->arguments,
            kernel->parameter_bytes);
+    begin_global_launch();
     order_block();
     for_each_shared_span(launch, open_shared);
     u64 blocks = (u64)launch->grid[0] * launch->grid[1] * launch->grid[2];

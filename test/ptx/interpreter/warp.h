@@ -135,7 +135,7 @@ typedef struct {
 
 void locate(Warp *warp, Access access, u8 *where[LANES]);
 
-// ---- race.c: who touched each byte of shared memory, and when ----
+// ---- race_shared.c: who touched each byte of shared memory, and when ----
 
 void open_shared(Span span);
 void close_shared(Span span);
@@ -143,6 +143,12 @@ void track_shared(const Warp *warp, Access access, const u32 offsets[LANES]);
 void track_landing(const Warp *warp, const AsyncCopy *copy);
 void order_block(void);
 void order_lanes(const Warp *warp, u32 lanes);
+
+// ---- race_global.c: which block touched each byte of global memory in this launch ----
+
+void begin_global_launch(void);
+void begin_global_block(const Block *block);
+void track_global(const Warp *warp, Access access, const u64 addresses[LANES]);
 
 void land_all_copies(Warp *warp);  // in op_memory.c
 

@@ -6,7 +6,9 @@
 
 #include "harness.cuh"
 
-__global__ void fill(int *out, int value) { *out = value; }
+__global__ void fill(int *out, int value) {
+    if (blockIdx.x + blockIdx.y == 0) *out = value;
+}
 __global__ void copy(int *out, const int *in) { *out = *in; }
 
 static int value_at(const int *pointer) { return to_host(pointer, 1)[0]; }
@@ -191,6 +193,22 @@ TEST(runtime, elapsed_time_needs_finished_events) {
     CHECK(milliseconds > 0);
 }
 
+TEST(runtime, elapsed_time_needs_timed_and_recorded_events) {
+    cudaEvent_t timed, untimed, unrecorded;
+    float milliseconds;
+    OK(cudaEventCreate(&timed));
+    OK(cudaEventCreate(&unrecorded));
+    OK(cudaEventCreateWithFlags(&untimed, cudaEventDisableTiming));
+    OK(cudaEventRecord(timed));
+    OK(cudaEventRecord(untimed));
+    OK(cudaDeviceSynchronize());
+    OK(cudaEventElapsedTime(&milliseconds, timed, timed));
+    for (cudaEvent_t other : {untimed, unrecorded}) {
+        CHECK(cudaEventElapsedTime(&milliseconds, timed, other) == cudaErrorInvalidResourceHandle);
+        CHECK(cudaEventElapsedTime(&milliseconds, other, timed) == cudaErrorInvalidResourceHandle);
+    }
+}
+
 // ---- Switches. The label names the one in force. ----
 
 __global__ void take_turns(int *turns) {
@@ -305,13 +323,14 @@ TEST(counters, launches) {
 
 __global__ void copy_unevenly(uint4 *to, const uint4 *from) {
     for (unsigned turn = 0; turn <= blockIdx.x % 8; turn++)
-        to[32 * turn + threadIdx.x] = from[32 * turn + threadIdx.x];
+        to[256 * blockIdx.x + 32 * turn + threadIdx.x] = from[32 * turn + threadIdx.x];
 }
 
 TEST(uneven, copies) {
-    int *to = to_device(std::vector<int>(1024)), *from = device_ramp<int>(1024);
+    int *to = to_device(std::vector<int>(640 << 10)), *from = device_ramp<int>(1024);
     copy_unevenly<<<640, 32>>>(reinterpret_cast<uint4 *>(to), reinterpret_cast<uint4 *>(from));
-    CHECK(value_at(to + 1023) == (strcmp(label, "estimated") == 0 ? 0 : 1023));  // an estimate writes nothing
+    // An estimate writes nothing.
+    CHECK(value_at(to + (640 << 10) - 1) == (strcmp(label, "estimated") == 0 ? 0 : 1023));
 }
 
 __global__ void greet(double x) { printf("%s %u: %.2f %lld%%\n", "thread", threadIdx.x, x, 1ll << 40); }
