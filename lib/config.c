@@ -70,13 +70,6 @@ const Field variant_fields[] = {
     {0},
 };
 
-// A record of the model's past rather than a setting, so it is no option, and may differ on resuming.
-static const Field history_fields[] = {
-    {NULL, "the longest context so far", FIELD_INT, AT(trained_context), 0, MAX_CONTEXT,
-     .key = "attnc_trained_context"},
-    {0},
-};
-
 ModelConfig config_default(void) {
     return (ModelConfig){.layers = 12,
                          .heads = 12,
@@ -199,85 +192,4 @@ bool config_check(const ModelConfig *config, Error *error) {
     for (int layer = 0; layer < config->layers; layer++)
         if (!check_key_offset(config, layer, error) || !check_xpos_reach(config, layer, error)) return false;
     return true;
-}
-
-// ---- config.json ------------------------------------------------------------------------------------------
-
-// Hugging Face keys that change what a GPT-2 computes, with the values that mean what is computed here.
-static bool check_foreign_keys(const Json *json, Error *error) {
-    static const char *const allowed[][4] = {
-        {"model_type", "gpt2", "attnc"},
-        {"activation_function", "gelu_new", "gelu_pytorch_tanh", "gelu_fast"},
-        {"scale_attn_weights", "true"},
-        {"scale_attn_by_inverse_layer_idx", "false"},
-        {"tie_word_embeddings", "true"},
-        {"add_cross_attention", "false"},
-    };
-    for (int i = 0; i < COUNT_OF(allowed); i++) {
-        const Json *value = json_member(json, allowed[i][0]);
-        bool fine = !value;
-        for (int j = 1; j < 4 && allowed[i][j]; j++) fine = fine || strcmp(value->text, allowed[i][j]) == 0;
-        if (!fine)
-            return BAD_INPUT(error, "%s is '%s', but this program computes only '%s'.", allowed[i][0],
-                             value->text, allowed[i][1]);
-    }
-    return true;
-}
-
-static bool check_mlp_width(const ModelConfig *config, const Json *json, Error *error) {
-    const Json *value = json_member(json, "n_inner");
-    int64_t width = 0;
-    if (!value || value->type == JSON_NULL || (json_count(value, &width) && width == 4LL * config->channels))
-        return true;
-    return BAD_INPUT(error, "n_inner is '%s', but this program computes only 4 x n_embd, %d.", value->text,
-                     4 * config->channels);
-}
-
-// `transformers` has a second name for four of the sizes, which wins over the first.
-static const Json *value_of(const Json *json, const char *key) {
-    static const char *const aliases[][2] = {{"n_layer", "num_hidden_layers"},
-                                             {"n_head", "num_attention_heads"},
-                                             {"n_embd", "hidden_size"},
-                                             {"n_positions", "max_position_embeddings"}};
-    for (int i = 0; i < COUNT_OF(aliases); i++)
-        if (strcmp(key, aliases[i][0]) == 0 && json_member(json, aliases[i][1]))
-            return json_member(json, aliases[i][1]);
-    const Json *value = json_member(json, key);
-    return value && value->type == JSON_NULL && strcmp(key, "eos_token_id") == 0 ? NULL : value;
-}
-
-static bool read_fields(ModelConfig *config, const Field *fields, const Json *json, Error *error) {
-    for (const Field *field = fields; field->help; field++) {
-        const Json *value = value_of(json, field->key);
-        if (value && !field_read_json(field, config, value, config->layers, error)) return false;
-    }
-    return true;
-}
-
-bool config_read_json(ModelConfig *config, const Json *json, Error *error) {
-    *config = config_default();
-    if (json->type != JSON_OBJECT)
-        return BAD_INPUT(error, "it holds %s, not an object of settings.", json_type_name(json->type));
-    return check_foreign_keys(json, error) && read_fields(config, size_fields, json, error) &&
-           read_fields(config, variant_fields, json, error) &&
-           read_fields(config, history_fields, json, error) && check_mlp_width(config, json, error);
-}
-
-static bool is_plain_gpt2(const ModelConfig *config) {
-    ModelConfig plain = config_default();
-    for (const Field *field = variant_fields; field->help; field++)
-        if (!field_equal(field, config, &plain, config->layers)) return false;
-    return true;
-}
-
-void config_write_json(const ModelConfig *config, JsonWriter *writer) {
-    // Another model_type keeps `transformers` from taking a variant for plain GPT-2.
-    json_write_string(writer, "model_type", is_plain_gpt2(config) ? "gpt2" : "attnc");
-    json_write_string(writer, "activation_function", "gelu_new");
-    json_write_int(writer, "bos_token_id", config->eos_token);
-    for (const Field *field = size_fields; field->help; field++)
-        field_write_json(field, config, writer, field->key, config->layers);
-    for (const Field *field = variant_fields; field->help; field++)
-        field_write_json(field, config, writer, field->key, config->layers);
-    if (config->trained_context) field_write_json(history_fields, config, writer, history_fields->key, 1);
 }

@@ -56,5 +56,13 @@ bool config_require_head_groups(const ModelConfig *config, int group, const char
 static inline int config_head_size(const ModelConfig *config) { return config->channels / config->heads; }
 int config_rotary_size(const ModelConfig *config);
 
+// ---- config_json.c
+
+// In config.json, the list of the keys that came with the model and are only handed on.
+#define INHERITED_KEYS "attnc_inherited"
+
+// In a config that this program wrote, a key that this build lacks is refused.
 bool config_read_json(ModelConfig *config, const Json *json, Error *error);
 void config_write_json(const ModelConfig *config, JsonWriter *writer);
+// The same for a model that began as another, whose config.json is `original`.
+void config_write_inheriting(const ModelConfig *config, const Json *original, JsonWriter *writer);

@@ -1,7 +1,8 @@
 // The record of a training run: its metrics, checkpoints and status, on disk and on the screen. Every rank
-// calls these functions, but only the first touches the folder or prints.
+// calls these functions, but only the first touches the folder or prints. Some are in metrics.c and resume.c.
 #pragma once
 
+#include "lib/cli/inheritance.h"
 #include "lib/cli/progress.h"
 #include "lib/cli/score.h"
 #include "lib/io/run_folder.h"
@@ -10,6 +11,7 @@ typedef struct {
     Job *job;
     RunFolder folder;
     FILE *metrics;
+    Inheritance inheritance;
     Progress progress;
     int64_t step;        // updates done
     int64_t saved_step;  // of the newest checkpoint, or -1

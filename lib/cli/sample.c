@@ -105,13 +105,13 @@ static bool next_logits(Job *job, float *logits, int known, Error *error) {
 }
 
 // Under `bytes` the prompt starts a document, as a training text does. Under BPE it stands alone, as it does
-// in `transformers`, unless it is empty.
+// in `transformers`, unless it is empty or the tokenizer's files say otherwise.
 static bool begin_with_prompt(Job *job, Span prompt, Error *error) {
     int32_t *tokens = malloc((prompt.size + 1) * sizeof(int32_t));
     int64_t count = tokens ? tokenizer_encode(&job->tokenizer, tokens, prompt) : -1;
     job->batch.rows = 1;
     job->batch.length = 0;
-    if (count == 0 || job->model.config.tokenizer == TOKENIZER_BYTES)
+    if (count == 0 || job->tokenizer.eos_token_leads)
         append(&job->batch, job->tokenizer.eos_token, job->model.use.length);
     for (int64_t i = 0; i < count; i++) append(&job->batch, tokens[i], job->model.use.length);
     free(tokens);

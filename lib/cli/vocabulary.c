@@ -1,39 +1,180 @@
-// Which tokenizer a job uses, and whether it fits the model.
+#include "lib/cli/vocabulary.h"
+
 #include <string.h>
 
-#include "lib/cli/job.h"
+#include "lib/cli/resume.h"
 #include "lib/cpu/cpu.h"
 #include "lib/format.h"
+#include "lib/io/checkpoint.h"
+#include "lib/io/checksum.h"
+#include "lib/io/same_file.h"
 #include "lib/numbers.h"
 
 // A vocabulary is often rounded up, as GPT-2's 50,257 is to 50,304, but not by this much.
 enum { MOST_PADDING = 1024 };
 
+static bool names_folder(const char *name) { return strcmp(name, "none") != 0 && strcmp(name, "bytes") != 0; }
+
+// A folder's tokenizer may as yet have no end token.
+static bool open_by_name(Tokenizer *tokenizer, const char *name, Error *error) {
+    if (names_folder(name)) return tokenizer_open(tokenizer, name, error);
+    return strcmp(name, "none") == 0 || tokenizer_create_bytes(tokenizer, error);
+}
+
+// Where no text is read, or the model was trained here with this very tokenizer, its frame is `harmless`.
+static bool check_frame(const Tokenizer *tokenizer, const char *name, bool harmless, Error *error) {
+    const char *message = tokenizer->other_frame.message;
+    if (!*message) return true;
+    if (harmless) warn("%s/%s", name, message);
+    return harmless ||
+           BAD_INPUT(error,
+                     "%s/%s Remove that setting, or give --eos-token the id of the token that it adds.", name,
+                     message);
+}
+
 bool open_named_tokenizer(Tokenizer *tokenizer, const char *name, Error *error) {
-    if (strcmp(name, "none") == 0) return true;
-    return strcmp(name, "bytes") == 0 ? tokenizer_create_bytes(tokenizer, error)
-                                      : tokenizer_read(tokenizer, name, error);
+    return open_by_name(tokenizer, name, error) &&
+           (!tokenizer->vocab || tokenizer_settle_end(tokenizer, -1, name, error)) &&
+           check_frame(tokenizer, name, false, error);
 }
 
 int host_threads(const Options *options) {
     return options->machine.threads ? options->machine.threads : usable_cores();
 }
 
+// ---- A run that resumes -----------------------------------------------------------------------------------
+// It goes on with the tokenizer and the end token that it has had, whatever has become of their source.
+
+typedef struct {
+    bool exists, gave_tokenizer;
+    Path path;
+    int eos_token;
+} Resumed;
+
+static Resumed find_resumed(const Options *options) {
+    Resumed resumed = {.eos_token = -1};
+    ModelConfig config;
+    Error unused;  // resuming says what is wrong with the folder
+    resumed.exists = options->resume && options->out &&
+                     find_sound_checkpoint(&resumed.path, options->out, "config.json") &&
+                     checkpoint_read_config(&config, resumed.path.text, &unused);
+    if (resumed.exists) resumed.eos_token = config.eos_token;
+    return resumed;
+}
+
+// Whether the checkpoint has a sound copy of the tokenizer that is in the folder, or that was.
+static bool has_copy_of(const char *checkpoint, const char *folder) {
+    Error unused;
+    for (int i = 0; i < TOKENIZER_FILES; i++) {
+        Path copy = path_join(checkpoint, tokenizer_file_names[i]),
+             source = path_join(folder, tokenizer_file_names[i]);
+        bool differs = i < TOKENIZER_CONFIG && path_exists(copy.text) && folder_holds_tokenizer(folder) &&
+                       !have_same_bytes(copy.text, source.text);
+        if (differs || !checksums_verify(checkpoint, tokenizer_file_names[i], &unused)) return false;
+    }
+    return folder_holds_tokenizer(checkpoint);
+}
+
+static bool open_or_recall(Job *job, Resumed *resumed, Error *error) {
+    const char *name = job->options.tokenizer;
+    bool given = arguments_value(&job->options.arguments, "tokenizer");
+    resumed->gave_tokenizer = resumed->exists && names_folder(name) &&
+                              has_copy_of(resumed->path.text, given ? name : resumed->path.text);
+    if (!resumed->gave_tokenizer) return open_by_name(&job->tokenizer, name, error);
+    if (!folder_holds_tokenizer(name))
+        warn("%s holds no tokenizer, so the one in %s is used.", name, resumed->path.text);
+    return tokenizer_open(&job->tokenizer, resumed->path.text, error);
+}
+
+// ---- The end token ----------------------------------------------------------------------------------------
+// The tokenizer's is put before each document, and the model's is where --document-mask parts them.
+
+static bool settle_disagreement(const Job *job, Error *error) {
+    const Options *options = &job->options;
+    int own = options->model.eos_token, tokenizers = job->tokenizer.eos_token;
+    if (own == tokenizers) return true;
+    bool newly_masked = options->model.document_mask && arguments_value(&options->arguments, "document-mask");
+    if (newly_masked && !options->eos_token_given && !options->resume)
+        return BAD_INPUT(
+            error,
+            "%s: eos_token_id is %d, but its tokenizer's end token is %d, so --document-mask would miss "
+            "the documents. Say which is right with --eos-token.",
+            path_join(options->init, "config.json").text, own, tokenizers);
+    warn("the model's end token (%s) is %d, but its tokenizer's is %d. Documents start with %d, and "
+         "--document-mask "
+         "parts them only at %d.",
+         options->eos_token_given ? "--eos-token" : "eos_token_id", own, tokenizers, tokenizers, own);
+    return true;
+}
+
+// With `stated`, the model's end token is not just a default.
+static bool settle_end_token(Job *job, const Resumed *resumed, bool stated, Error *error) {
+    const Options *options = &job->options;
+    ModelConfig *model = &job->options.model;
+    Tokenizer *tokenizer = &job->tokenizer;
+    if (!tokenizer->vocab) return true;
+    // A byte or a word, such as a line break, is in the text already, and is not put before documents too.
+    bool overrides =
+        options->eos_token_given && !resumed->exists && tokenizer_is_special(tokenizer, model->eos_token);
+    bool fills_in = tokenizer->eos_token < 0 && (options->eos_token_given || options->init);
+    if (!tokenizer_settle_end(tokenizer, overrides || fills_in ? model->eos_token : -1, options->tokenizer,
+                              error))
+        return false;
+    if (options->eos_token_given) return model->eos_token >= model->vocab || settle_disagreement(job, error);
+    if (stated && (model->eos_token < model->vocab || model->eos_token == resumed->eos_token))
+        return settle_disagreement(job, error);
+    if (stated)
+        warn("%s: eos_token_id is %d, which is none of the model's ids, so the tokenizer's end token, %d, is "
+             "used.",
+             path_join(options->init, "config.json").text, model->eos_token, tokenizer->eos_token);
+    model->eos_token = tokenizer->eos_token;
+    return true;
+}
+
+bool open_tokenizer_alone(Job *job, Error *error) {
+    return open_by_name(&job->tokenizer, job->options.tokenizer, error) &&
+           settle_end_token(job, &(Resumed){.eos_token = -1}, false, error) &&
+           check_frame(&job->tokenizer, job->options.tokenizer, false, error);
+}
+
 // ---- A new model ------------------------------------------------------------------------------------------
 
+// The largest id in an even sample of the corpus, or -1. A fault in the data is reported when it is used.
+static int32_t largest_id(const Corpus *corpus) {
+    enum { STRETCH = 4096, STRETCHES = 256 };
+    int32_t tokens[STRETCH], largest = -1;
+    Error unused;
+    for (int64_t first = 0; first < corpus->tokens; first += max64(STRETCH, corpus->tokens / STRETCHES)) {
+        int64_t count = min64(STRETCH, corpus->tokens - first);
+        if (!corpus_read(corpus, tokens, first, count, INT32_MAX, &unused)) return -1;
+        for (int64_t i = 0; i < count; i++) largest = (int32_t)max64(largest, tokens[i]);
+    }
+    return largest;
+}
+
+// Even a page in GPT-2's tokens has some from the last third of its ids.
+static void warn_if_not_gpt2(const Job *job) {
+    int largest = (int)max64(largest_id(&job->train_corpus), largest_id(&job->val_corpus));
+    if (largest >= 0 && largest < GPT2_VOCAB * 2 / 3)
+        warn("%s is taken for GPT-2's 50,257 ids, but the largest seen in it is %d. If its vocabulary is "
+             "smaller, "
+             "give the size with --vocab, such as --vocab %d.",
+             job->options.train, largest, (int)max64(2, largest + 1));
+}
+
 // It takes its tokenizer's ids. Token files and presets that come with no tokenizer are taken as GPT-2's.
-static bool choose_new_vocabulary(Job *job, bool has_text, Error *error) {
+static bool choose_new_vocabulary(Job *job, Resumed *resumed, bool has_text, Error *error) {
     Options *options = &job->options;
     ModelConfig *model = &options->model;
     const Tokenizer *tokenizer = &job->tokenizer;
     bool unspecified = !options->train && !options->preset && !options->vocab_given;
     if (!options->tokenizer) options->tokenizer = has_text || unspecified ? "bytes" : "none";
-    if (!open_named_tokenizer(&job->tokenizer, options->tokenizer, error)) return false;
+    if (!open_or_recall(job, resumed, error)) return false;
     if (tokenizer->vocab && !options->vocab_given) model->vocab = tokenizer->vocab;
-    if (!options->eos_token_given)
-        model->eos_token =
-            tokenizer->vocab ? tokenizer->eos_token : (int)min64(GPT2_EOS_TOKEN, model->vocab - 1);
-    return true;
+    if (!options->eos_token_given) model->eos_token = (int)min64(GPT2_EOS_TOKEN, model->vocab - 1);
+    if (!tokenizer->vocab && !options->vocab_given && !has_text && !resumed->exists) warn_if_not_gpt2(job);
+    return settle_end_token(job, resumed, false, error) &&
+           check_frame(tokenizer, options->tokenizer, !has_text || resumed->exists, error);
 }
 
 // ---- A stored model ---------------------------------------------------------------------------------------
@@ -44,35 +185,70 @@ static const char *stored_tokenizer(const Options *options) {
     return folder_holds_tokenizer(options->init) ? options->init : NULL;
 }
 
-static bool check_same_as_stored(const Job *job, const char *stored_name, Error *error) {
+// A given tokenizer that is the model's own, but for the settings, must not cost the model those.
+static bool check_same_as_stored(Job *job, const char *stored_name, Error *error) {
     Tokenizer stored = {0};
-    bool ok = open_named_tokenizer(&stored, stored_name, error) &&
+    bool ok = open_by_name(&stored, stored_name, error) &&
               (tokenizer_same_ids(&job->tokenizer, &stored) ||
                BAD_INPUT(error,
                          "--tokenizer %s does not fit %s, which came with a tokenizer whose ids mean other "
                          "things. Leave --tokenizer out.",
                          job->options.tokenizer, job->options.init));
+    if (ok && stored.files[TOKENIZER_CONFIG].data && !job->tokenizer.files[TOKENIZER_CONFIG].data) {
+        tokenizer_free(&job->tokenizer);
+        job->tokenizer = stored;
+        return true;
+    }
     tokenizer_free(&stored);
     return ok;
 }
 
-static bool choose_stored_vocabulary(Job *job, bool has_text, Error *error) {
+static bool check_few_ids_unused(const Job *job, Error *error) {
+    const Options *options = &job->options;
+    return options->model.vocab - job->tokenizer.vocab < MOST_PADDING ||
+           BAD_INPUT(error,
+                     "--tokenizer %s does not fit %s: it has %s ids, and the model %s. Give the one that the "
+                     "model was trained with.",
+                     options->tokenizer, options->init, with_commas(job->tokenizer.vocab).text,
+                     with_commas(options->model.vocab).text);
+}
+
+// A token such as [PAD] is often added to a tokenizer without a row for it in the model.
+static void drop_tokens_past_model(Job *job) {
+    Tokenizer *tokenizer = &job->tokenizer;
+    int vocab = job->options.model.vocab;
+    if (tokenizer->vocab <= vocab || tokenizer->plain_vocab > vocab || tokenizer->eos_token >= vocab) return;
+    warn(
+        "%s has no place for its tokenizer's added tokens from '%.*s' on, so they are read as ordinary text.",
+        job->options.init, (int)min64(80, tokenizer->texts[vocab].size), tokenizer->texts[vocab].data);
+    tokenizer_shorten(tokenizer, vocab);
+}
+
+// Token files need no tokenizer.
+static void do_without_tokenizer(Job *job, const Error *why) {
+    warn("%s The model is used without its tokenizer.", why->message);
+    tokenizer_free(&job->tokenizer);
+    job->options.tokenizer = "none";
+}
+
+static bool choose_stored_vocabulary(Job *job, Resumed *resumed, bool has_text, Error *error) {
     Options *options = &job->options;
     ModelConfig *model = &options->model;
     const char *given = options->tokenizer, *stored = stored_tokenizer(options);
     // A model that names no tokenizer, but has exactly the bytes tokenizer's ids, can only mean that one.
     bool implies_bytes = has_text && model->vocab == BYTES_VOCAB && model->eos_token == BYTES_EOS_TOKEN;
     options->tokenizer = given ? given : stored ? stored : implies_bytes ? "bytes" : "none";
-    if (!open_named_tokenizer(&job->tokenizer, options->tokenizer, error)) return false;
-    if (!given || !job->tokenizer.vocab) return true;
-    if (stored) return check_same_as_stored(job, stored, error);
-    if (!options->eos_token_given) model->eos_token = job->tokenizer.eos_token;
-    return model->vocab - job->tokenizer.vocab < MOST_PADDING ||
-           BAD_INPUT(error,
-                     "--tokenizer %s does not fit %s: it has %s ids, and the model %s. Give the one that the "
-                     "model was trained with.",
-                     given, options->init, with_commas(job->tokenizer.vocab).text,
-                     with_commas(model->vocab).text);
+    if (!open_or_recall(job, resumed, error)) {
+        if (given || has_text || error->status != STATUS_BAD_INPUT) return false;
+        do_without_tokenizer(job, error);
+    }
+    if (given && job->tokenizer.vocab && !resumed->gave_tokenizer &&
+        !(stored ? check_same_as_stored(job, stored, error) : check_few_ids_unused(job, error)))
+        return false;
+    if (!settle_end_token(job, resumed, stored, error)) return false;
+    drop_tokens_past_model(job);
+    bool trained_here = resumed->exists || (stored && model->tokenizer == TOKENIZER_BPE);
+    return check_frame(&job->tokenizer, options->tokenizer, !has_text || trained_here, error);
 }
 
 // ---- Either -----------------------------------------------------------------------------------------------
@@ -81,7 +257,8 @@ bool settle_vocabulary(Job *job, bool has_text, Error *error) {
     const Options *options = &job->options;
     ModelConfig *model = &job->options.model;
     const Tokenizer *tokenizer = &job->tokenizer;
-    if (!(options->init ? choose_stored_vocabulary : choose_new_vocabulary)(job, has_text, error))
+    Resumed resumed = find_resumed(options);
+    if (!(options->init ? choose_stored_vocabulary : choose_new_vocabulary)(job, &resumed, has_text, error))
         return false;
     model->tokenizer = tokenizer->merges  ? TOKENIZER_BPE
                        : tokenizer->vocab ? TOKENIZER_BYTES
@@ -100,5 +277,9 @@ bool settle_vocabulary(Job *job, bool has_text, Error *error) {
     if (options->eos_token_given && model->eos_token >= model->vocab)
         return BAD_INPUT(error, "--eos-token is %d, but the vocabulary's ids are 0 to %d.", model->eos_token,
                          model->vocab - 1);
+    if (model->document_mask && model->eos_token >= model->vocab && !tokenizer->vocab)
+        warn("eos_token_id is %d, which is none of the model's ids, so --document-mask finds no documents. "
+             "Give --eos-token.",
+             model->eos_token);
     return true;
 }

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "lib/io/checksum.h"
+#include "lib/io/kept_files.h"
+#include "lib/io/tokenizer.h"
 #include "lib/io/weights.h"
 #include "lib/numbers.h"
 
@@ -57,15 +59,20 @@ bool checkpoint_read_config(ModelConfig *config, const char *model, Error *error
     return (path_is_folder(model) ? read_config_json : read_llmc_config)(config, model, error);
 }
 
-bool checkpoint_write_config(const ModelConfig *config, const char *folder, Error *error) {
+bool checkpoint_write_settings(const ModelConfig *config, const Json *original, const char *folder,
+                               Error *error) {
     Output output;
     if (!output_open(&output, path_join(folder, "config.json").text, error)) return false;
     JsonWriter json = {.file = output.file, .indented = true};
     json_begin_object(&json, NULL);
-    config_write_json(config, &json);
+    config_write_inheriting(config, original, &json);
     json_write_int(&json, "attnc_format", STORED_FORMAT);
     json_end_object(&json);
     return output_commit(&output, error);
+}
+
+bool checkpoint_write_config(const ModelConfig *config, const char *folder, Error *error) {
+    return checkpoint_write_settings(config, NULL, folder, error);
 }
 
 // ---- Tensors ----------------------------------------------------------------------------------------------
@@ -181,8 +188,25 @@ static const char *const all_files[] = {CHECKSUMS_FILE,
                                         "merges.txt",
                                         NULL};
 
+// The files that a checkpoint has only if its model or its tokenizer came with them.
+static bool find_optional_files(KeptFiles *found, const char *folder, Error *error) {
+    for (int i = TOKENIZER_CONFIG; i < TOKENIZER_FILES; i++)
+        if (!kept_files_add(found, folder, tokenizer_file_names[i], error)) return false;
+    return kept_files_add(found, folder, GENERATION_CONFIG, error) &&
+           kept_files_add_templates(found, folder, error);
+}
+
 bool checkpoint_seal(const char *folder, Error *error) {
-    return checksums_write(folder, all_files + 1, error);
+    KeptFiles optional = {0};
+    bool ok = find_optional_files(&optional, folder, error);
+    const char **names = calloc(optional.count + COUNT_OF(all_files), sizeof *names);
+    ok = ok && (names || OUT_OF_MEMORY(error));
+    for (int i = 0; ok && i < optional.count; i++) names[i] = optional.files[i].name;
+    if (ok) memcpy(names + optional.count, all_files + 1, sizeof all_files - sizeof *all_files);
+    ok = ok && checksums_write(folder, names, error);
+    free(names);
+    kept_files_free(&optional);
+    return ok;
 }
 
 bool checkpoint_verify_weights(const char *model, Error *error) {
@@ -199,7 +223,29 @@ bool checkpoint_exists(const char *folder) {
     return false;
 }
 
+// One that the checksums do not list was put there by hand, and stays.
+static void remove_optional_files(const char *folder) {
+    KeptFiles optional = {0};
+    Json checksums;
+    Error unused;
+    bool unsealed = !json_read_file(&checksums, path_join(folder, CHECKSUMS_FILE).text, &unused) &&
+                    checkpoint_exists(folder);
+    find_optional_files(&optional, folder, &unused);
+    for (int i = 0; i < optional.count; i++)
+        if (unsealed || json_member(json_member(&checksums, "crc32"), optional.files[i].name))
+            unlink(path_join(folder, optional.files[i].name).text);
+    rmdir(path_join(folder, TEMPLATES_FOLDER).text);
+    json_free(&checksums);
+    kept_files_free(&optional);
+}
+
 void checkpoint_remove(const char *folder) {
+    char target;
+    if (readlink(folder, &target, 1) > 0) {
+        unlink(folder);
+        return;
+    }
+    remove_optional_files(folder);
     for (const char *const *name = all_files; *name; name++) {
         Path path = path_join(folder, *name);
         unlink(path.text);

@@ -15,6 +15,9 @@ bool check_stored_format(const Json *format, Error *error);
 
 bool checkpoint_read_config(ModelConfig *config, const char *model, Error *error);
 bool checkpoint_write_config(const ModelConfig *config, const char *folder, Error *error);
+// The same, with the other keys of the config.json that the model came with.
+bool checkpoint_write_settings(const ModelConfig *config, const Json *original, const char *folder,
+                               Error *error);
 
 typedef enum { WEIGHTS, MOMENTS } CheckpointPart;
 
@@ -32,7 +35,8 @@ bool checkpoint_verify_weights(const char *model, Error *error);
 
 // Whether the folder has any of a checkpoint's files.
 bool checkpoint_exists(const char *folder);
-// Removes the files that a checkpoint has, and then the folder if nothing else is in it.
+// Removes the files that a checkpoint has, and then the folder if nothing else is in it. Of a link to a
+// folder, it removes only the link.
 void checkpoint_remove(const char *folder);
 
 Shape parameter_shape(const Parameter *parameter);

@@ -4,16 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool kept_file_read(Bytes *bytes, const char *path, Error *error) {
-    if (!bytes_open(bytes, path, error)) return false;
-    if (!bytes->mapping) return true;
-    Buffer copy = {0};
-    bool ok = buffer_append(&copy, bytes->data, bytes->size, error);
-    bytes_close(bytes);
-    *bytes = (Bytes){.data = copy.data, .size = copy.size};
-    return ok;
-}
-
 bool kept_file_write(const Bytes *bytes, const char *path, Error *error) {
     Output output;
     if (!output_open(&output, path, error)) return false;
@@ -31,7 +21,7 @@ bool kept_files_add(KeptFiles *kept, const char *folder, const char *name, Error
     kept->files = files;
     KeptFile *file = &files[kept->count++];
     snprintf(file->name, sizeof file->name, "%s", name);
-    return kept_file_read(&file->bytes, path.text, error);
+    return bytes_read(&file->bytes, path.text, error);
 }
 
 bool kept_files_add_templates(KeptFiles *kept, const char *folder, Error *error) {

@@ -4,10 +4,9 @@
 
 #include "lib/io/files.h"
 
-// A whole file, never mapped: what later happens to the file does not touch the copy.
-bool kept_file_read(Bytes *bytes, const char *path, Error *error);
 bool kept_file_write(const Bytes *bytes, const char *path, Error *error);
 
+#define GENERATION_CONFIG "generation_config.json"
 // The one folder within a model's that has such files.
 #define TEMPLATES_FOLDER "additional_chat_templates"
 

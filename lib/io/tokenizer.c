@@ -351,7 +351,7 @@ bool tokenizer_open(Tokenizer *tokenizer, const char *folder, Error *error) {
     for (int i = 0; i < TOKENIZER_FILES; i++) {
         bool needed = !holds(folder, TOKENIZER_JSON) && (i == VOCAB_JSON || i == MERGES_TXT);
         if ((needed || holds(folder, i)) &&
-            !kept_file_read(&tokenizer->files[i], path_join(folder, tokenizer_file_names[i]).text, error))
+            !bytes_read(&tokenizer->files[i], path_join(folder, tokenizer_file_names[i]).text, error))
             return false;
     }
     return parse(tokenizer, folder, error);
@@ -384,6 +384,17 @@ bool tokenizer_create_bytes(Tokenizer *tokenizer, Error *error) {
     }
     tokenizer->texts[BYTES_EOS_TOKEN] = span_of(END_OF_TEXT);
     return true;
+}
+
+void tokenizer_shorten(Tokenizer *tokenizer, int vocab) {
+    int kept = 0;
+    for (int i = 0; i < tokenizer->added_count; i++) {
+        tokenizer->added[kept] = tokenizer->added[i];
+        tokenizer->added_late[kept] = tokenizer->added_late[i];
+        kept += tokenizer->added[i] < vocab;
+    }
+    tokenizer->added_count = kept;
+    tokenizer->vocab = vocab;
 }
 
 bool tokenizer_same_ids(const Tokenizer *a, const Tokenizer *b) {

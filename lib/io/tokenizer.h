@@ -64,6 +64,8 @@ void tokenizer_free(Tokenizer *tokenizer);
 bool folder_holds_tokenizer(const char *folder);
 // Copies the files that it was read from, if any, into a folder.
 bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Error *error);
+// Forgets the added tokens from this id on, which is at least plain_vocab.
+void tokenizer_shorten(Tokenizer *tokenizer, int vocab);
 // Whether each id stands for the same text in both.
 bool tokenizer_same_ids(const Tokenizer *a, const Tokenizer *b);
 

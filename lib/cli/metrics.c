@@ -1,0 +1,67 @@
+// The lines of metrics.jsonl: one for each step, and one for each validation.
+#include <inttypes.h>
+#include <math.h>
+
+#include "lib/cli/run.h"
+#include "lib/io/metrics_file.h"
+#include "lib/ranks.h"
+
+static JsonWriter begin_line(const Run *run) {
+    JsonWriter json = {.file = run->metrics};
+    json_begin_object(&json, NULL);
+    json_write_int(&json, "step", run->step);
+    json_write_int(&json, "tokens", run->step * run->job->options.tokens_per_step);
+    json_write_double(&json, "seconds", run->seconds);
+    return json;
+}
+
+static bool end_line(Run *run, JsonWriter *json, Error *error) {
+    json_end_object(json);
+    return run_folder_check_exists(&run->folder, error) &&
+           (fflush(run->metrics) == 0 ||
+            write_failed(path_join(run->folder.path.text, METRICS_FILE).text, error));
+}
+
+bool run_record_step(Run *run, const StepResult *result, Error *error) {
+    run->step++;
+    if (!is_first_rank()) return true;
+    run->seconds += result->seconds;
+    progress_step(&run->progress, run->job, run->step, result);
+    JsonWriter json = begin_line(run);
+    json_write_double(&json, "train_loss", result->loss);
+    json_write_double(&json, "lr", result->learning_rate);
+    json_write_double(&json, "grad_norm", result->gradient_norm);
+    json_write_double(&json, "step_ms", 1000 * result->seconds);
+    return end_line(run, &json, error);
+}
+
+static void print_validation(Run *run, const Score *score) {
+    progress_clear(&run->progress);
+    printf("step %" PRId64 "/%" PRId64, run->step, run->job->options.steps);
+    if (run->job->val_windows) printf("  validation loss %.4f", run->val_loss);
+    if (score->examples) printf("  HellaSwag %.4f", score_accuracy(score));
+    printf("\n");
+    fflush(stdout);
+}
+
+bool run_record_validation(Run *run, double loss, const Score *score, Error *error) {
+    const Model *model = &run->job->model;
+    if (!isfinite(loss + score->loss)) {
+        error_set(error, STATUS_DIVERGED,
+                  "step %" PRId64
+                  " diverged: the validation loss is %g. Try a lower --lr or a longer --warmup.",
+                  run->step, loss + score->loss);
+        return false;
+    }
+    if (!is_first_rank()) return true;
+    if (run->job->val_windows) run->val_loss = loss;
+    print_validation(run, score);
+    JsonWriter json = begin_line(run);
+    if (run->job->val_windows) write_validation_loss(&json, run->job, loss);
+    score_write_json(score, &json);
+    json_begin_array(&json, "lambda");
+    for (int layer = 0; layer < model->config.layers; layer++)
+        json_write_double(&json, NULL, attention_lambda(model->on, &model->blocks[layer].attention));
+    json_end_array(&json);
+    return end_line(run, &json, error);
+}
