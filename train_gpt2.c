@@ -17,6 +17,7 @@
 #include <stdlib.h>
 
 #include "lib/batch.h"
+#include "lib/cli/advice.h"
 #include "lib/cli/commands.h"
 #include "lib/cli/job.h"
 #include "lib/cli/progress.h"
@@ -324,8 +325,12 @@ static bool validate(Job *job, Run *run, Error *error) {
     double loss = 0;
     Score score;
     if (job->val_windows == 0 && !job->options.hellaswag) return true;
-    return model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error) &&
-           score_hellaswag(job, &score, error) && run_record_validation(run, loss, &score, error);
+    run->owes_validation = true;  // until it is on record: if the data fails, a resumed run makes up for it
+    if (!model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error) ||
+        !score_hellaswag(job, &score, error) || !run_record_validation(run, loss, &score, error))
+        return false;
+    run->owes_validation = false;
+    return true;
 }
 
 // What falls due between steps: at every so many, and after the last.
@@ -342,6 +347,7 @@ static bool pause_after_step(Job *job, Run *run, Error *error) {
 
 static bool training_loop(Job *job, Run *run, Error *error) {
     if (!prefetcher_start(&job->batches, run->step, error)) return false;
+    if (run->owes_validation && !validate(job, run, error)) return false;
     if (!run->resumed && !pause_after_step(job, run, error)) return false;  // the untrained model's loss
     while (run->step < job->options.steps) {
         if (!run_heed_signals(run, error)) return false;
@@ -355,7 +361,7 @@ static bool training_loop(Job *job, Run *run, Error *error) {
 
 static bool train(Job *job, Error *error) {
     Run run;
-    bool ok = run_open(&run, job, error) && training_loop(job, &run, error);
+    bool ok = run_open(&run, job, error) && job_advise(job, error) && training_loop(job, &run, error);
     ok = run_close(&run, ok, error);
     if (is_first_rank()) profile_print(job->on);
     return ok;
@@ -369,13 +375,14 @@ static bool perform(Job *job, Error *error) {
     if (!job_check_ranks(job, error)) return false;
     if (job->options.command == COMMAND_TOKENIZE) return command_tokenize(job, error);
     if (!job_plan(job, error)) return false;
-    if (job->options.dry_run) return command_dry_run(job);
+    if (job->options.dry_run) return job_advise(job, error) && command_dry_run(job);
     if (!job_start(job, error)) return false;
+    if (job->options.command == COMMAND_TRAIN) return train(job, error);
+    if (!job_advise(job, error)) return false;
     switch (job->options.command) {
         case COMMAND_EVAL: return command_eval(job, error);
         case COMMAND_SAMPLE: return command_sample(job, error);
-        case COMMAND_INSPECT: return command_inspect(job, error);
-        default: return train(job, error);
+        default: return command_inspect(job, error);
     }
 }
 

@@ -164,7 +164,9 @@ static void write_json_value(const Field *field, const void *settings, JsonWrite
     switch (field->type) {
         case FIELD_REAL: json_write_double(writer, key, number); break;
         case FIELD_SWITCH: json_write_bool(writer, key, number != 0); break;
-        case FIELD_CHOICE: json_write_string(writer, key, field->choice((int)number)); break;
+        case FIELD_CHOICE:
+            json_write_string(writer, key, number < 0 ? NULL : field->choice((int)number));
+            break;
         default: json_write_int(writer, key, (int64_t)number);
     }
 }
@@ -187,7 +189,7 @@ void field_format(const Field *field, const void *settings, int layer, char *out
     }
     double number = get_number(field, settings, layer);
     if (field->type == FIELD_CHOICE)
-        snprintf(out, size, "%s", field->choice((int)number));
+        snprintf(out, size, "%s", number < 0 ? "" : field->choice((int)number));
     else if (field->type == FIELD_SWITCH)
         snprintf(out, size, "%s", number != 0 ? "on" : "off");
     else if (isnan(number))

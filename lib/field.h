@@ -14,7 +14,7 @@ typedef enum {
     FIELD_INT64,   // int64_t
     FIELD_REAL,    // double
     FIELD_SWITCH,  // bool
-    FIELD_CHOICE,  // int: the index of a name
+    FIELD_CHOICE,  // int: the index of a name, or -1 for none
     FIELD_TEXT,    // const char *
 } FieldType;
 
@@ -31,6 +31,7 @@ enum {
     MAY_BE_EMPTY = 512,
     FOR_TOKENIZE = 1024,
     FOR_INSPECT = 2048,
+    ADDS_UP = 4096,  // every value that is given counts, and not only the last
 };
 
 typedef struct {

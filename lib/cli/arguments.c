@@ -88,15 +88,25 @@ static bool find_option(Argument *argument, const Syntax *syntax, Error *error) 
 
 // ---- Reading the words ------------------------------------------------------------------------------------
 
+// The files of a glob that the shell expanded are not taken: most shells read ** as *, and so leave some out.
+static bool refuse_stray(const Arguments *arguments, const Syntax *syntax, const char *word, Error *error) {
+    const Argument *last = arguments->count ? &arguments->items[arguments->count - 1] : NULL;
+    if (last && last->field->flags & ADDS_UP)
+        return BAD_INPUT(
+            error,
+            "'%s' belongs to no option, since %s takes one value. If the shell expanded a glob, put "
+            "that in quotes; or give %s before each file.",
+            word, last->label, last->label);
+    return BAD_INPUT(
+        error,
+        "'%s' belongs to no option. Put the option's name before it, and a glob in quotes. See %s --help.",
+        word, syntax->command);
+}
+
 // Reads one option from words[*at] on, and moves past it.
 static bool parse_one(Argument *argument, const Syntax *syntax, int count, char **words, int *at,
                       Error *error) {
     const char *word = words[(*at)++], *equals = strchr(word, '=');
-    if (word[0] != '-' || word[1] == '\0')
-        return BAD_INPUT(error,
-                         "'%s' belongs to no option. Put the option's name before it, "
-                         "and a glob in quotes. See %s --help.",
-                         word, syntax->command);
     snprintf(argument->label, sizeof argument->label, "%.*s", (int)strcspn(word, "="), word);
     if (!find_option(argument, syntax, error)) return false;
     if (argument->value)
@@ -115,6 +125,8 @@ bool arguments_parse(Arguments *arguments, const Syntax *syntax, int count, char
     for (int at = 0; at < count;) {
         if (syntax->takes_operands && words[at][0] != '-')
             arguments->operands[arguments->operand_count++] = words[at++];
+        else if (words[at][0] != '-' || words[at][1] == '\0')
+            return refuse_stray(arguments, syntax, words[at], error);
         else if (!parse_one(&arguments->items[arguments->count++], syntax, count, words, &at, error))
             return false;
     }
@@ -126,10 +138,20 @@ void arguments_free(Arguments *arguments) {
     free(arguments->operands);
 }
 
-const char *arguments_value(const Arguments *arguments, const char *name) {
-    for (int i = arguments->count - 1; i >= 0; i--)
-        if (strcmp(arguments->items[i].field->name, name) == 0) return arguments->items[i].value;
+int arguments_count(const Arguments *arguments, const char *name) {
+    int count = 0;
+    for (int i = 0; i < arguments->count; i++) count += strcmp(arguments->items[i].field->name, name) == 0;
+    return count;
+}
+
+const char *arguments_nth(const Arguments *arguments, const char *name, int n) {
+    for (int i = 0; i < arguments->count; i++)
+        if (strcmp(arguments->items[i].field->name, name) == 0 && n-- == 0) return arguments->items[i].value;
     return NULL;
+}
+
+const char *arguments_value(const Arguments *arguments, const char *name) {
+    return arguments_nth(arguments, name, arguments_count(arguments, name) - 1);
 }
 
 bool arguments_apply(const Arguments *arguments, void *settings, const int *layers, Error *error) {

@@ -37,6 +37,9 @@ typedef struct {
 bool arguments_parse(Arguments *arguments, const Syntax *syntax, int count, char **words, Error *error);
 void arguments_free(Arguments *arguments);
 
+// How often an option was given, and its value number n, from 0.
+int arguments_count(const Arguments *arguments, const char *name);
+const char *arguments_nth(const Arguments *arguments, const char *name, int n);
 // The value last given for an option, or NULL.
 const char *arguments_value(const Arguments *arguments, const char *name);
 

@@ -177,9 +177,6 @@ static bool print_findings(const Inspection *inspection, Error *error) {
 
 bool command_inspect(Job *job, Error *error) {
     const ModelConfig *config = &job->model.config;
-    if (job->options.head >= config->heads)
-        return BAD_INPUT(error, "--head is %d, but the model's heads are 0 to %d.", job->options.head,
-                         config->heads - 1);
     size_t T = job->val.length;
     Inspection inspection = {.job = job,
                              .loss_by_position = calloc(T, sizeof(double)),

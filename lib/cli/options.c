@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/cli/llmc.h"
+#include "lib/cli/resume.h"
 #include "lib/io/checkpoint.h"
 #include "lib/numbers.h"
 
@@ -25,11 +26,14 @@ const char *attention_kernels_name(int i) { return (const char *[]){"auto", "mma
 const char *epilogues_name(int i) { return (const char *[]){"forward", "none", "all", NULL}[i]; }
 
 static const Field data_fields[] = {
-    {"train", "text, JSON Lines or token files: a file, folder or quoted glob", FIELD_TEXT, AT(train),
-     .flags = FOR_INSPECT, .short_flag = "i"},
-    {"val", "the same, to measure the loss on", FIELD_TEXT, AT(val), .flags = FOR_SCORING, .short_flag = "j"},
+    {"train", "text, JSON Lines or token files: a file, folder or quoted glob; repeat it for more",
+     FIELD_TEXT, AT(train), .flags = FOR_SCORING | ADDS_UP, .short_flag = "i"},
+    {"val", "the same, to measure the loss on", FIELD_TEXT, AT(val), .flags = FOR_SCORING | ADDS_UP,
+     .short_flag = "j"},
     {"val-fraction", "without --val, the share at the end of --train to hold out", FIELD_REAL,
-     AT(val_fraction), 0, 1, .flags = BELOW_MAX | FIXED | FOR_INSPECT},
+     AT(val_fraction), 0, 1, .flags = BELOW_MAX | FIXED | FOR_SCORING},
+    {"token-type", "the ids of a .bin with no header, by default the first", FIELD_CHOICE, AT(token_type),
+     .flags = FOR_SCORING, .choice = token_type_name},
     {"tokenizer", "bytes, none or a GPT-2 tokenizer's folder; by default the model's own, or bytes for text",
      FIELD_TEXT, AT(tokenizer), .flags = FOR_ALL | FOR_TOKENIZE},
     {"hellaswag", "also score this file of HellaSwag; -h 1 takes llm.c's", FIELD_TEXT, AT(hellaswag),
@@ -172,7 +176,7 @@ static bool for_inspect(const FieldGroup *group, const Field *field) {
     return describes_model(group) || field->flags & FOR_INSPECT;
 }
 static bool for_tokenize(const FieldGroup *group, const Field *field) {
-    return !describes_model(group) && field->flags & FOR_TOKENIZE;
+    return describes_model(group) ? strcmp(field->name, "eos-token") == 0 : field->flags & FOR_TOKENIZE;
 }
 
 static const struct {
@@ -195,6 +199,7 @@ static Options small_defaults(Command command) {
     Options options = {
         .command = command,
         .val_fraction = 0.1,
+        .token_type = TOKEN_TYPE_UNSTATED,
         .shard_tokens = 100000000,
         .context = 64,
         .model = config_default(),
@@ -268,6 +273,7 @@ static bool choose_starting_point(Options *options, const Arguments *arguments, 
 
 static bool apply(Options *options, Arguments *arguments, Error *error) {
     resolve_short_e(arguments);
+    resume_replace_lost_init(arguments);
     if (!choose_starting_point(options, arguments, error)) return false;
     if (arguments_value(arguments, "val-tokens")) options->val_batches = 0;
     options->vocab_given = arguments_value(arguments, "vocab");
@@ -310,7 +316,7 @@ void options_print_help(Command command) {
            command == COMMAND_TRAIN ? "With --model or --init they are llm.c's: see docs/options.md."
            : command == COMMAND_TOKENIZE
                ? "Each FILE is text or JSON Lines, a folder or a glob."
-               : "The model's settings and context default to those stored with it.");
+               : "The model's settings and context default to those that it was trained with.");
     char name[64];
     Syntax syntax = syntax_of(command, name, sizeof name);
     Options defaults = small_defaults(command);
@@ -331,12 +337,25 @@ static Key key_of(const Field *field) {
     return key;
 }
 
+// An option that adds up is a list if it was repeated.
+static void write_setting(const Options *options, const FieldGroup *group, const Field *field,
+                          JsonWriter *writer) {
+    const char *settings = (const char *)options + group->offset;
+    int count = field->flags & ADDS_UP ? arguments_count(&options->arguments, field->name) : 1;
+    if (count < 2) {
+        field_write_json(field, settings, writer, key_of(field).text, options->model.layers);
+        return;
+    }
+    json_begin_array(writer, key_of(field).text);
+    for (int i = 0; i < count; i++)
+        json_write_string(writer, NULL, arguments_nth(&options->arguments, field->name, i));
+    json_end_array(writer);
+}
+
 void options_write_json(const Options *options, JsonWriter *writer) {
     for (const FieldGroup *group = groups; group->title; group++)
         for (const Field *field = group->fields; field->help; field++)
-            if (field->name && for_training(group, field))
-                field_write_json(field, (const char *)options + group->offset, writer, key_of(field).text,
-                                 options->model.layers);
+            if (field->name && for_training(group, field)) write_setting(options, group, field, writer);
 }
 
 static bool check_unchanged(const Field *field, const void *now, const void *then, int layers, Error *error) {

@@ -6,7 +6,7 @@
 
 typedef enum { COMMAND_TRAIN, COMMAND_EVAL, COMMAND_SAMPLE, COMMAND_TOKENIZE, COMMAND_INSPECT } Command;
 
-enum { AUTOMATIC = -1 };  // a count that job_plan works out
+enum { AUTOMATIC = -1 };  // a count that the job works out
 
 typedef struct {
     const char *prompt;
@@ -20,7 +20,9 @@ typedef struct {
     bool help, version;
     Arguments arguments;  // as typed
 
-    const char *train, *val, *tokenizer, *hellaswag;
+    const char *train, *val;  // if one is repeated, `arguments` has all its values
+    const char *tokenizer, *hellaswag;
+    int token_type;
     double val_fraction;
     int64_t shard_tokens;
 
@@ -53,6 +55,15 @@ typedef struct {
 // Reads the command line, and with --init the stored model's settings. Free options->arguments even after a
 // failure.
 bool options_parse(Options *options, int argc, char **argv, Error *error);
+
+static inline bool option_given(const Options *options, const char *name) {
+    return arguments_count(&options->arguments, name) > 0;
+}
+
+// Whether there is --val, or a part of --train to hold out.
+static inline bool options_name_validation(const Options *options) {
+    return options->val || (options->train && options->val_fraction > 0);
+}
 
 void options_print_help(Command command);
 

@@ -13,6 +13,7 @@
 static void write_description(FILE *file, const Job *job) {
     Options options = job->options;
     options.train = options.val = options.tokenizer = options.hellaswag = options.init = options.out = NULL;
+    options.arguments = (Arguments){0};
     options.machine.threads = 0;
     JsonWriter json = {.file = file, .indented = true};
     json_begin_object(&json, NULL);

@@ -1,7 +1,12 @@
 // The tokenize command: text in, llm.c's token shards out.
+#include <errno.h>
 #include <signal.h>
+#include <string.h>
+#include <unistd.h>
 
+#include "lib/cli/advice.h"
 #include "lib/cli/commands.h"
+#include "lib/cli/vocabulary.h"
 #include "lib/io/documents.h"
 #include "lib/io/signature.h"
 
@@ -10,6 +15,9 @@ static bool list_inputs(PathList *inputs, const Arguments *arguments, Error *err
         return BAD_INPUT(error, "tokenize needs text. Name files, folders or globs after the options.");
     for (int i = 0; i < arguments->operand_count; i++)
         if (!path_list_extend(inputs, arguments->operands[i], error)) return false;
+    for (int i = 0; i < inputs->count; i++)  // now, and not after hours on the files before it
+        if (access(inputs->paths[i], R_OK) != 0)
+            return BAD_INPUT(error, "%s: cannot read it: %s.", inputs->paths[i], strerror(errno));
     return true;
 }
 
@@ -29,6 +37,19 @@ static bool encode_file(Encoder *encoder, const char *path, Error *error) {
     return ok;
 }
 
+static void report(const ShardWriter *writer, int64_t documents, const Options *options) {
+    note_overridden_options(options);
+    if (writer->removed)
+        printf("removed %d older shard%s, from %s on\n", writer->removed, writer->removed == 1 ? "" : "s",
+               shard_path(options->out, writer->shards).text);
+    printf("%s tokens of %s document%s are in %s", with_commas(writer->tokens).text,
+           with_commas(documents).text, documents == 1 ? "" : "s", shard_path(options->out, 0).text);
+    if (writer->shards > 1) printf(" to %s", shard_path(options->out, writer->shards - 1).text);
+    printf(". Train on them with --tokenizer %s", options->tokenizer);
+    if (options->eos_token_given) printf(" --eos-token %d", options->model.eos_token);
+    printf("\n");
+}
+
 static bool write_shards(const Job *job, const PathList *inputs, Error *error) {
     const Options *options = &job->options;
     ShardWriter writer = {.prefix = options->out,
@@ -38,18 +59,14 @@ static bool write_shards(const Job *job, const PathList *inputs, Error *error) {
                        .threads = host_threads(options),
                        .sink = shards_write,
                        .destination = &writer};
-    bool ok = true;
+    bool ok = shards_begin(&writer, inputs, error);
     for (int i = 0; ok && i < inputs->count; i++) ok = encode_file(&encoder, inputs->paths[i], error);
     ok = ok && encoder_flush(&encoder, error) &&
          (writer.tokens > 0 || BAD_INPUT(error, "%s: it holds no documents, so there is nothing to write.",
                                          options->arguments.operands[0]));
     encoder_free(&encoder);
     if (!shards_finish(&writer, ok, error)) return false;
-    printf("%s tokens of %s document%s are in %s", with_commas(writer.tokens).text,
-           with_commas(encoder.documents).text, encoder.documents == 1 ? "" : "s",
-           shard_path(options->out, 0).text);
-    if (writer.shards > 1) printf(" to %s", shard_path(options->out, writer.shards - 1).text);
-    printf(". Train on them with --tokenizer %s\n", options->tokenizer);
+    report(&writer, encoder.documents, options);
     return true;
 }
 
@@ -61,8 +78,7 @@ bool command_tokenize(Job *job, Error *error) {
     if (!options->tokenizer) options->tokenizer = "bytes";
     signal(SIGXFSZ, SIG_IGN);  // a file size limit is then an error of the write
     PathList inputs = {0};
-    bool ok = list_inputs(&inputs, &options->arguments, error) &&
-              open_named_tokenizer(&job->tokenizer, options->tokenizer, error) &&
+    bool ok = list_inputs(&inputs, &options->arguments, error) && open_tokenizer_alone(job, error) &&
               (job->tokenizer.vocab ||
                BAD_INPUT(error, "--tokenizer is none. Give bytes or a tokenizer's folder.")) &&
               folder_create(path_folder(options->out).text, error) && write_shards(job, &inputs, error);

@@ -20,29 +20,43 @@ static void place_files(Corpus *corpus) {
     }
 }
 
-static bool open_file(CorpusFile *file, const char *path, Error *error) {
+static bool open_file(CorpusFile *file, const char *path, int token_type, Error *error) {
+    const Bytes *bytes = &file->bytes;
     if (!bytes_open(&file->bytes, path, error)) return false;
-    file->is_text = !is_token_file(&file->bytes, path);
-    if (!file->is_text) bytes_expect_jumps(&file->bytes);
+    bytes_expect(bytes, 0, min64(bytes->size, LLMC_HEADER_BYTES));
+    file->is_text = !is_token_file(bytes, path);
+    if (!file->is_text) bytes_expect_jumps(bytes);
+    bool stated = token_type != TOKEN_TYPE_UNSTATED && !has_shard_header(bytes);
     TextReader unused;
-    bool ok = file->is_text ? text_open(&unused, &file->bytes, error)
-                            : shard_read_layout(&file->layout, &file->bytes, error);
-    bytes_release(&file->bytes, 0, LLMC_HEADER_BYTES);
+    bool ok = file->is_text ? text_open(&unused, bytes, error)
+              : stated      ? bare_read_layout(&file->layout, bytes, token_type, error)
+                            : shard_read_layout(&file->layout, bytes, error);
+    file->tokens = bytes->data + file->layout.offset;
     return ok || FAILED_IN(error, path);
+}
+
+bool corpus_open_listed(Corpus *corpus, int token_type, Error *error) {
+    corpus->files = calloc(corpus->list.count, sizeof(CorpusFile));
+    if (!corpus->files) return OUT_OF_MEMORY(error);
+    bool doubting = token_type == TOKEN_TYPE_UNSTATED;
+    for (int i = 0; i < corpus->list.count; i++) {
+        CorpusFile *file = &corpus->files[i];
+        if (!open_file(file, corpus->list.paths[i], token_type, error)) return false;
+        if (doubting && file->layout.is_bare)
+            doubting = !warn_of_other_type(&file->bytes, corpus->list.paths[i]);
+        bytes_release(&file->bytes, 0, LLMC_HEADER_BYTES);
+        corpus->has_text |= file->is_text;
+        corpus->has_bare |= file->layout.is_bare;
+        corpus->has_mapped |= !file->is_text && file->bytes.mapping;
+    }
+    place_files(corpus);
+    return true;
 }
 
 bool corpus_open(Corpus *corpus, const char *pattern, Error *error) {
     *corpus = (Corpus){0};
-    if (!path_list_expand(&corpus->list, pattern, error)) return false;
-    corpus->files = calloc(corpus->list.count, sizeof(CorpusFile));
-    if (!corpus->files) return OUT_OF_MEMORY(error);
-    for (int i = 0; i < corpus->list.count; i++) {
-        if (!open_file(&corpus->files[i], corpus->list.paths[i], error)) return false;
-        corpus->has_text |= corpus->files[i].is_text;
-        corpus->has_mapped |= !corpus->files[i].is_text && corpus->files[i].bytes.mapping;
-    }
-    place_files(corpus);
-    return true;
+    return path_list_expand(&corpus->list, pattern, error) &&
+           corpus_open_listed(corpus, TOKEN_TYPE_UNSTATED, error);
 }
 
 void corpus_close(Corpus *corpus) {
@@ -67,20 +81,26 @@ static bool keep_tokens(void *destination, const int32_t *tokens, int64_t count,
 }
 
 // Neighbouring text files go through the encoder together, so that small ones still keep all threads busy.
-// The first of them gets all their tokens. `next` moves past them.
+// `next` moves past them.
 static bool tokenize_neighbours(Corpus *corpus, int *next, Encoder *encoder, Error *error) {
     CorpusFile *first = &corpus->files[*next];
     KeptTokens kept = {.width = token_width(encoder->tokenizer->vocab)};
     encoder->destination = &kept;
     bool ok = true;
     for (; ok && *next < corpus->list.count && corpus->files[*next].is_text; ++*next) {
+        encoder->tally = &corpus->files[*next].layout.count;
         ok = encoder_add_file(encoder, &corpus->files[*next].bytes, corpus->list.paths[*next], error);
         bytes_close(&corpus->files[*next].bytes);
     }
     ok = ok && encoder_flush(encoder, error);
     encoder->destination = NULL;
     first->bytes = (Bytes){.data = kept.packed.data, .size = kept.packed.size};
-    first->layout = (ShardLayout){.count = kept.packed.size / kept.width, .width = kept.width};
+    int64_t placed = 0;
+    for (CorpusFile *file = first; ok && file < corpus->files + *next; file++) {
+        file->layout.width = kept.width;
+        file->tokens = file->layout.count ? kept.packed.data + placed * kept.width : NULL;
+        placed += file->layout.count;
+    }
     return ok;
 }
 
@@ -113,21 +133,28 @@ static int file_holding(const Corpus *corpus, int64_t token) {
     return low;
 }
 
+static bool refuse_token(const ShardLayout *layout, int64_t offset, int64_t token, int vocab, Error *error) {
+    error_set(error, STATUS_BAD_INPUT,
+              "the token at offset %" PRId64 " is %" PRId64
+              ", but the vocabulary has %d ids. Use data from the "
+              "model's tokenizer%s.",
+              offset, token, vocab, token < 0 ? "" : ", or a larger --vocab");
+    if (layout->is_bare)
+        error_append(error, "The file was read as %d-bit ids: --token-type says otherwise.",
+                     8 * layout->width);
+    return false;
+}
+
 static bool read_from_file(const CorpusFile *file, int32_t *out, int64_t first, int64_t count, int vocab,
                            Error *error) {
-    int width = file->layout.width;
-    int64_t offset = file->layout.offset + first * width;
-    const void *stored = file->bytes.data + offset;
+    const ShardLayout layout = file->layout;
     for (int64_t i = 0; i < count; i++) {
-        uint32_t token = width == 2 ? ((const uint16_t *)stored)[i] : ((const uint32_t *)stored)[i];
-        if (token >= (uint32_t)vocab)
-            return BAD_INPUT(error,
-                             "the token at offset %" PRId64 " is %" PRIu32 ", but the vocabulary has %d ids. "
-                             "Use data from the model's tokenizer, or a larger --vocab.",
-                             first + i, token, vocab);
+        int64_t token = shard_token(&layout, file->tokens, first + i);
+        if (token < 0 || token >= vocab) return refuse_token(&layout, first + i, token, vocab, error);
         out[i] = (int32_t)token;
     }
-    bytes_release(&file->bytes, offset, count * width);  // or a long run would come to hold the whole corpus
+    // Or a long run would come to hold the whole corpus.
+    bytes_release(&file->bytes, layout.offset + first * layout.width, count * layout.width);
     return true;
 }
 
@@ -166,9 +193,16 @@ void corpus_expect(const Corpus *corpus, int64_t first, int64_t count) {
     }
 }
 
+// ---- An even sample ---------------------------------------------------------------------------------------
+
+enum { STRETCH = 4096, STRETCHES = 4096 };
+
+static int64_t spacing_of_stretches(const Corpus *corpus) {
+    return max64(STRETCH, ceil_div(corpus->tokens, STRETCHES));
+}
+
 bool corpus_fingerprint(const Corpus *corpus, uint64_t *fingerprint, int vocab, Error *error) {
-    enum { STRETCH = 4096, STRETCHES = 4096 };
-    int64_t spacing = max64(STRETCH, ceil_div(corpus->tokens, STRETCHES));
+    int64_t spacing = spacing_of_stretches(corpus);
     *fingerprint = random_bits(0, corpus->tokens);
     for (int64_t first = 0; first < corpus->tokens; first += spacing)
         corpus_expect(corpus, first, min64(STRETCH, corpus->tokens - first));
@@ -177,6 +211,17 @@ bool corpus_fingerprint(const Corpus *corpus, uint64_t *fingerprint, int vocab, 
         int64_t count = min64(STRETCH, corpus->tokens - first);
         if (!corpus_read(corpus, tokens, first, count, vocab, error)) return false;
         for (int64_t i = 0; i < count; i++) *fingerprint = random_bits(*fingerprint, tokens[i]);
+    }
+    return true;
+}
+
+bool corpus_holds(const Corpus *corpus, bool *found, int32_t token, Error *error) {
+    *found = false;
+    for (int64_t first = 0; !*found && first < corpus->tokens; first += spacing_of_stretches(corpus)) {
+        int32_t tokens[STRETCH];
+        int64_t count = min64(STRETCH, corpus->tokens - first);
+        if (!corpus_read(corpus, tokens, first, count, INT32_MAX, error)) return false;
+        for (int64_t i = first == 0; i < count; i++) *found |= tokens[i] == token;
     }
     return true;
 }

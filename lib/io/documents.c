@@ -15,6 +15,7 @@ enum { SEGMENT_BYTES = 1 << 15, BATCH_BYTES = 4 << 20, BATCH_SEGMENTS = 1 << 16,
 typedef struct {
     int64_t first, size;  // within the encoder's text
     bool starts_document;
+    int64_t *tally;
     int32_t *tokens;  // with a place before them for the end-of-text token
     int64_t count;
 } Segment;
@@ -38,6 +39,7 @@ bool encoder_flush(Encoder *encoder, Error *error) {
     }
     for (const Segment *s = segments; s < segments + count; s++) {
         if (s->count < 0) return OUT_OF_MEMORY(error);
+        if (s->tally) *s->tally += s->count + s->starts_document;
         if (!encoder->sink(encoder->destination, s->tokens - s->starts_document,
                            s->count + s->starts_document, error))
             return false;
@@ -50,7 +52,8 @@ bool encoder_flush(Encoder *encoder, Error *error) {
 static bool close_segment(Encoder *encoder, int64_t end, Error *error) {
     Segment segment = {.first = encoder->open_first,
                        .size = end - encoder->open_first,
-                       .starts_document = encoder->open_starts_document};
+                       .starts_document = encoder->open_starts_document,
+                       .tally = encoder->tally};
     encoder->open_first = end;
     encoder->open_starts_document = false;
     if (!buffer_append(&encoder->segments, &segment, sizeof segment, error)) return false;
@@ -75,13 +78,24 @@ static void begin_document(Encoder *encoder) {
 
 // ---- Files ------------------------------------------------------------------------------------------------
 
+// Of the line just read, once for an encoder.
+static void warn_of_spelled_end(Encoder *encoder, Span line, const TextReader *reader, const char *path) {
+    if (encoder->saw_spelled_end || !tokenizer_spells_out_end(encoder->tokenizer, line)) return;
+    encoder->saw_spelled_end = true;
+    warn("%s: line %" PRId64 " has " END_OF_TEXT
+         ", which the bytes tokenizer reads as 13 bytes, so no document "
+         "starts there. To part documents, give JSON Lines or a file for each, or a BPE --tokenizer.",
+         path, reader->line);
+}
+
 static bool add_plain_text(Encoder *encoder, TextReader *reader, const char *path, Error *error) {
     begin_document(encoder);
     do {
         int64_t newest = encoder->text.size;
-        if (!text_read_line(reader, &encoder->text, SEGMENT_BYTES, error) ||
-            !cut_if_long(encoder, newest, path, error))
-            return false;
+        if (!text_read_line(reader, &encoder->text, SEGMENT_BYTES, error)) return false;
+        warn_of_spelled_end(encoder, (Span){encoder->text.data + newest, encoder->text.size - newest}, reader,
+                            path);
+        if (!cut_if_long(encoder, newest, path, error)) return false;
     } while (!text_ended(reader));
     return close_segment(encoder, encoder->text.size, error);
 }
@@ -99,7 +113,9 @@ static bool check_text_field(const Json *record, Error *error) {
     return BAD_INPUT(error, "it has no field \"text\"%s. Put each document under that name.", keys);
 }
 
-static bool add_record(Encoder *encoder, const Json *text, Error *error) {
+static bool add_record(Encoder *encoder, const Json *text, const TextReader *reader, const char *path,
+                       Error *error) {
+    warn_of_spelled_end(encoder, (Span){text->text, text->size}, reader, path);
     begin_document(encoder);
     return buffer_append(&encoder->text, text->text, text->size, error) &&
            close_segment(encoder, encoder->text.size, error);
@@ -112,7 +128,7 @@ static bool add_json_lines(Encoder *encoder, TextReader *reader, const char *pat
         if (record.type == JSON_NULL) return true;
         bool ok =
             (check_text_field(&record, error) || failed_in_line(reader, error) || FAILED_IN(error, path)) &&
-            add_record(encoder, json_member(&record, "text"), error);
+            add_record(encoder, json_member(&record, "text"), reader, path, error);
         json_free(&record);
         if (!ok) return false;
     }

@@ -15,6 +15,7 @@ typedef struct {
     int threads;
     TokenSink sink;
     void *destination;
+    int64_t *tally;  // if set, counts the tokens of the text that is added, as they reach the sink
 
     // The rest starts as zero.
     Buffer text;      // not yet encoded: some whole segments, and then the open one
@@ -24,6 +25,7 @@ typedef struct {
     Buffer tokens, line;
     int64_t documents;
     int misencoded_files;
+    bool saw_spelled_end;
 } Encoder;
 
 // Some of the file's tokens may reach the sink only at the next flush.

@@ -1,9 +1,7 @@
 #include "lib/io/files.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -181,60 +179,4 @@ bool folder_sync(const char *path, Error *error) {
     bool ok = (descriptor >= 0 && (fsync(descriptor) == 0 || errno == EINVAL)) || write_failed(path, error);
     if (descriptor >= 0) close(descriptor);
     return ok;
-}
-
-// ---- Listing ----------------------------------------------------------------------------------------------
-
-static int is_visible(const struct dirent *entry) { return entry->d_name[0] != '.'; }
-
-static bool add_file(PathList *list, const char *path, Error *error) {
-    char **paths = realloc(list->paths, (list->count + 1) * sizeof *paths);
-    if (!paths) return OUT_OF_MEMORY(error);
-    list->paths = paths;
-    paths[list->count] = strdup(path);
-    return paths[list->count++] || OUT_OF_MEMORY(error);
-}
-
-static bool add_path(PathList *list, const char *path, int depth, Error *error) {
-    if (!path_is_folder(path)) return add_file(list, path, error);
-    if (depth == 32)
-        return BAD_INPUT(error, "%s: the folders are nested 32 deep. Is there a loop of links?", path);
-    struct dirent **entries = NULL;
-    int count = scandir(path, &entries, is_visible, alphasort);
-    bool ok = count >= 0 || BAD_INPUT(error, "%s: cannot list it: %s.", path, strerror(errno));
-    for (int i = 0; i < count; i++) {
-        ok = ok && add_path(list, path_join(path, entries[i]->d_name).text, depth + 1, error);
-        free(entries[i]);
-    }
-    free(entries);
-    return ok;
-}
-
-bool path_list_expand(PathList *list, const char *pattern, Error *error) {
-    *list = (PathList){0};
-    return path_list_extend(list, pattern, error);
-}
-
-bool path_list_extend(PathList *list, const char *pattern, Error *error) {
-    int before = list->count;
-    bool ok = true;
-    if (path_exists(pattern) || !strpbrk(pattern, "*?[")) {
-        ok = add_path(list, pattern, 0, error);
-    } else {
-        glob_t matches = {0};
-        ok = glob(pattern, 0, NULL, &matches) == 0 ||
-             BAD_INPUT(error, "%s: no file matches this pattern.", pattern);
-        for (size_t i = 0; ok && i < matches.gl_pathc; i++)
-            ok = add_path(list, matches.gl_pathv[i], 0, error);
-        globfree(&matches);
-    }
-    if (ok && list->count == before) ok = BAD_INPUT(error, "%s: this folder holds no files.", pattern);
-    if (!ok) path_list_free(list);
-    return ok;
-}
-
-void path_list_free(PathList *list) {
-    for (int i = 0; i < list->count; i++) free(list->paths[i]);
-    free(list->paths);
-    *list = (PathList){0};
 }

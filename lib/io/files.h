@@ -71,14 +71,30 @@ bool folder_create(const char *path, Error *error);
 // Waits until the folder's list of names is on the disk.
 bool folder_sync(const char *path, Error *error);
 
+// ---- path_list.c
+
 typedef struct {
     char **paths;
     int count;
 } PathList;
 
 // The files that a file name, a folder or a glob stands for, in order of name. Hidden files in folders are
-// left out.
+// left out. In a glob, ** stands for any depth of folders.
 bool path_list_expand(PathList *list, const char *pattern, Error *error);
 // Adds those of one more pattern to the list. After a failure the list is empty.
 bool path_list_extend(PathList *list, const char *pattern, Error *error);
 void path_list_free(PathList *list);
+
+typedef struct {
+    uint64_t device, inode;
+} FileIdentity;
+
+// The files of a list, whatever names and links lead to them. Free its `files` when done.
+typedef struct {
+    FileIdentity *files;
+    int count;
+} FileSet;
+
+bool file_set_create(FileSet *set, const PathList *list, Error *error);
+// How often the list had the file that this path leads to.
+int file_set_count(const FileSet *set, const char *path);

@@ -1,18 +1,10 @@
 #include "lib/io/shard.h"
 
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
 #include "lib/format.h"
 #include "lib/io/signature.h"
 #include "lib/numbers.h"
 
-enum { VERSION_16_BIT = 1, VERSION_32_BIT = 7 };
-
-// ---- Reading ----------------------------------------------------------------------------------------------
-
-static bool has_shard_header(const Bytes *file) {
+bool has_shard_header(const Bytes *file) {
     return bytes_int32(file, 0) == LLMC_SHARD_16_BIT || bytes_int32(file, 0) == LLMC_SHARD_32_BIT;
 }
 
@@ -23,7 +15,8 @@ bool is_token_file(const Bytes *file, const char *path) {
 static bool read_header(ShardLayout *layout, const Bytes *file, Error *error) {
     bool narrow = bytes_int32(file, 0) == LLMC_SHARD_16_BIT;
     int version = narrow ? VERSION_16_BIT : VERSION_32_BIT;
-    *layout = (ShardLayout){LLMC_HEADER_BYTES, bytes_int32(file, 2), narrow ? 2 : 4};
+    *layout =
+        (ShardLayout){.offset = LLMC_HEADER_BYTES, .count = bytes_int32(file, 2), .width = narrow ? 2 : 4};
     if (file->size < LLMC_HEADER_BYTES)
         return BAD_INPUT(error, "this shard ends within its header. Download it again.");
     if (bytes_int32(file, 1) != version)
@@ -45,95 +38,62 @@ static bool has_unknown_header(const Bytes *file) {
     return file->size >= LLMC_HEADER_BYTES && bytes_int32(file, 2) != 0;
 }
 
-bool shard_read_layout(ShardLayout *layout, const Bytes *file, Error *error) {
-    if (has_shard_header(file)) return read_header(layout, file, error);
+static const struct {
+    const char *name;
+    int width;
+    bool is_signed;
+} token_types[] = {{"uint16", 2, false}, {"uint32", 4, false}, {"uint64", 8, false}, {"uint8", 1, false},
+                   {"int16", 2, true},   {"int32", 4, true},   {"int64", 8, true},   {0}};
+
+const char *token_type_name(int type) { return token_types[type].name; }
+
+bool bare_read_layout(ShardLayout *layout, const Bytes *file, int type, Error *error) {
+    int width = token_types[type].width;
     if (file->size == 0) return BAD_INPUT(error, "this file is empty. Remove it, or download it again.");
     if (!refuse_foreign(file, "text or tokens", error)) return false;
+    *layout = (ShardLayout){0, file->size / width, width, token_types[type].is_signed, .is_bare = true};
+    return file->size % width == 0 ||
+           BAD_INPUT(
+               error,
+               "it has no shard header, and its %s bytes are no whole number of %d-bit tokens. Is it cut "
+               "short, or of another --token-type?",
+               with_commas(file->size).text, 8 * width);
+}
+
+bool shard_read_layout(ShardLayout *layout, const Bytes *file, Error *error) {
+    if (has_shard_header(file)) return read_header(layout, file, error);
+    if (!refuse_foreign(file, "text or tokens", error)) return false;
     if (has_unknown_header(file))
-        return BAD_INPUT(error,
-                         "its header's magic number is %d, but a shard's is %d or %d. Download it again.",
-                         bytes_int32(file, 0), LLMC_SHARD_16_BIT, LLMC_SHARD_32_BIT);
-    *layout = (ShardLayout){0, file->size / 2, 2};
-    return file->size % 2 == 0 || BAD_INPUT(error,
-                                            "it has no shard header, and its %s bytes are no whole number of "
-                                            "16-bit tokens. Is it cut short?",
-                                            with_commas(file->size).text);
+        return BAD_INPUT(
+            error,
+            "its header's magic number is %d, but a shard's is %d or %d. Download it again; or if "
+            "it has no header, give --token-type.",
+            bytes_int32(file, 0), LLMC_SHARD_16_BIT, LLMC_SHARD_32_BIT);
+    return bare_read_layout(layout, file, 0, error);
 }
 
-// ---- Writing ----------------------------------------------------------------------------------------------
-
-bool append_tokens(Buffer *buffer, const int32_t *tokens, int64_t count, int width, Error *error) {
-    if (width == 4) return buffer_append(buffer, tokens, 4 * count, error);
-    if (!buffer_reserve(buffer, 2 * count, error)) return false;
-    uint16_t *narrow = (uint16_t *)(buffer->data + buffer->size);
-    for (int64_t i = 0; i < count; i++) narrow[i] = (uint16_t)tokens[i];
-    buffer->size += 2 * count;
-    return true;
-}
-
-Path shard_path(const char *prefix, int index) {
-    char suffix[32];
-    snprintf(suffix, sizeof suffix, "_%06d.bin", index);
-    return path_of(prefix, suffix, "");
-}
-
-// It is hidden, so that no folder or glob takes in what a killed command left.
-static Path partial_path(const char *prefix, int index) {
-    Path folder = path_folder(prefix);
-    return path_of(folder.text, ".", shard_path(prefix + strlen(folder.text), index).text);
-}
-
-static bool last_shard_failed(const ShardWriter *writer, Error *error) {
-    return write_failed(shard_path(writer->prefix, writer->shards - 1).text, error);
-}
-
-static bool begin_shard(ShardWriter *writer, Error *error) {
-    writer->file = fopen(partial_path(writer->prefix, writer->shards++).text, "wb");
-    return (writer->file && fseek(writer->file, LLMC_HEADER_BYTES, SEEK_SET) == 0) ||
-           last_shard_failed(writer, error);
-}
-
-// The header comes last, when the count is known.
-static bool end_shard(ShardWriter *writer, Error *error) {
-    bool narrow = writer->width == 2;
-    int32_t header[LLMC_HEADER_BYTES / 4] = {
-        narrow ? LLMC_SHARD_16_BIT : LLMC_SHARD_32_BIT, narrow ? VERSION_16_BIT : VERSION_32_BIT,
-        (int32_t)(writer->tokens - (writer->shards - 1) * writer->tokens_each)};
-    bool ok = (fseek(writer->file, 0, SEEK_SET) == 0 && fwrite(header, sizeof header, 1, writer->file) == 1 &&
-               fflush(writer->file) == 0 && fsync(fileno(writer->file)) == 0) ||
-              last_shard_failed(writer, error);
-    fclose(writer->file);
-    writer->file = NULL;
-    return ok;
-}
-
-bool shards_write(void *shard_writer, const int32_t *tokens, int64_t count, Error *error) {
-    ShardWriter *writer = shard_writer;
-    while (count > 0) {
-        if (!writer->file && !begin_shard(writer, error)) return false;
-        int64_t room = writer->shards * writer->tokens_each - writer->tokens, taken = min64(count, room);
-        writer->packed.size = 0;
-        if (!append_tokens(&writer->packed, tokens, taken, writer->width, error)) return false;
-        if (fwrite(writer->packed.data, writer->packed.size, 1, writer->file) != 1)
-            return last_shard_failed(writer, error);
-        writer->tokens += taken;
-        tokens += taken;
-        count -= taken;
-        if (taken == room && !end_shard(writer, error)) return false;
+// The upper half of a wider id is 0, or in a large vocabulary little more. And no tokenizer spells a long
+// text with only such ids as are two ASCII characters.
+bool warn_of_other_type(const Bytes *file, const char *path) {
+    const uint16_t *ids = (const uint16_t *)file->data;
+    int64_t count = min64(file->size / 2, 4096), largest[4] = {0}, character_pairs = 0;
+    for (int64_t i = 0; i < count; i++) {
+        largest[i % 4] = max64(largest[i % 4], ids[i]);
+        character_pairs += ids[i] >= '\t' << 8 && !(ids[i] & 0x8080);
     }
+    int64_t upper = max64(largest[1], largest[3]);
+    bool wide = count >= 16 && file->size % 4 == 0 && largest[0] > 256 * upper;
+    bool very_wide = wide && file->size % 8 == 0 && largest[2] + largest[3] == 0;
+    bool narrow = count >= 256 && character_pairs == count;
+    if (!wide && !narrow) return false;
+    warn("%s is read as 16-bit ids, but they look like %s. If so give --token-type %s, and if not "
+         "--token-type uint16.",
+         path,
+         very_wide ? "quarters of 64-bit ones"
+         : wide    ? "halves of 32-bit ones"
+                   : "pairs of 8-bit ones",
+         very_wide ? "int64"
+         : wide    ? "uint32"
+                   : "uint8");
     return true;
-}
-
-bool shards_finish(ShardWriter *writer, bool ok, Error *error) {
-    if (ok && writer->file) ok = end_shard(writer, error);
-    if (writer->file) fclose(writer->file);
-    free(writer->packed.data);
-    for (int i = 0; i < writer->shards; i++) {
-        Path partial = partial_path(writer->prefix, i), path = shard_path(writer->prefix, i);
-        ok = ok && (rename(partial.text, path.text) == 0 || write_failed(path.text, error));
-        if (!ok) unlink(partial.text);
-    }
-    // A glob would otherwise take in the end of a longer corpus that had this prefix.
-    for (int i = writer->shards; ok && unlink(shard_path(writer->prefix, i).text) == 0;) i++;
-    return ok;
 }

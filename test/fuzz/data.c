@@ -11,6 +11,13 @@ static void read_as_shard(const Bytes *file) {
     Error error = {0};
     if (verdict(shard_read_layout(&layout, file, &error), &error))
         assert(layout.count > 0 && layout.offset + layout.count * layout.width == file->size);
+    if (!has_shard_header(file)) warn_of_other_type(file, "input.bin");
+    for (int type = 0; token_type_name(type); type++) {
+        if (!verdict(bare_read_layout(&layout, file, type, &error), &error)) continue;
+        assert(layout.count * layout.width == file->size);
+        assert(shard_token(&layout, file->data, layout.count - 1) >= 0 || layout.is_signed ||
+               layout.width == 8);
+    }
 }
 
 static bool check_ids(void *unused, const int32_t *tokens, int64_t count, Error *error) {

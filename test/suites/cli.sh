@@ -10,7 +10,8 @@ cp "$root/train_gpt2.c" text.txt
 head -c 1000 "$root/LICENSE" >val.txt
 
 small=(--layers 2 --heads 4 --channels 32 --context 16 --batch 4 --warmup 2 --sample-every 0)
-train() { "$program" --train text.txt "${small[@]}" --steps 10 "$@"; }
+train_on() { "$program" --train "$1" "${small[@]}" --steps 10 "${@:2}"; }
+train() { train_on text.txt "$@"; }
 evaluate() { "$program" eval "$@"; }
 
 # ---- A run and its folder
@@ -63,7 +64,7 @@ resumes_exactly() {
 check "--resume gives the weights and metrics of a run that never stopped" resumes_exactly
 refuses "--lr is 0.5, but the run began with 0.001" train --out plain --resume --lr 0.5
 refuses "--window is 3 in layer 1, but the run began with 0" train --out plain --resume --window 3@1
-refuses "is not the data that the run began with" train --out plain --resume --train val.txt
+refuses "is not the data that the run began with" train_on val.txt --out plain --resume
 
 saves_on_signal() {
     "$program" --train text.txt "${small[@]}" --threads 1 --steps 100000000 --out signalled &
@@ -129,20 +130,20 @@ done
 cp val.txt documents/a.txt
 head -c 7 val.txt >documents/b.txt
 check "each file of a folder starts with token 256" [ "$(evaluate --init base/latest --val documents | values tokens)" = 1008 ]
-takes_gpt2_ids() { train --train val.bin --steps 1 --out ids && has ids/latest/config.json '"vocab_size": 50257'; }
+takes_gpt2_ids() { train_on val.bin --steps 1 --out ids && has ids/latest/config.json '"vocab_size": 50257'; }
 check "token files are taken as GPT-2's" takes_gpt2_ids
 
 head -c 1500 val.bin >cut.bin
 : >empty.bin
 head -c 100 "$program" >binary.txt
-refuses "cut.bin: the header promises 1,001 tokens but the file holds 238" train --train cut.bin
-refuses "empty.bin: this file is empty" train --train empty.bin
-refuses "binary.txt: this file holds zero bytes" train --train binary.txt
-refuses "missing.txt: cannot read it" train --train missing.txt
-refuses "none*.txt: no file matches" train --train 'none*.txt'
-refuses "but one batch needs 65" train --train documents/b.txt
+refuses "cut.bin: the header promises 1,001 tokens but the file holds 238" train_on cut.bin
+refuses "empty.bin: this file is empty" train_on empty.bin
+refuses "binary.txt: this file holds zero bytes" train_on binary.txt
+refuses "missing.txt: cannot read it" train_on missing.txt
+refuses "none*.txt: no file matches" train_on 'none*.txt'
+refuses "but one batch needs 65" train_on documents/b.txt
 refuses "but one window needs 17" train --val documents/b.txt
-refuses "val.bin: the token at offset 0 is 256, but the vocabulary has 200 ids" train --train val.bin --vocab 200
+refuses "val.bin: the token at offset 0 is 256, but the vocabulary has 200 ids" train_on val.bin --vocab 200
 refuses "text needs a tokenizer" evaluate --init ids/latest --val val.txt
 
 # ---- Bad options

@@ -30,6 +30,38 @@ failure_leaves_old_shards() {
 check "a failure leaves the shards that were there" failure_leaves_old_shards
 check "new shards replace all the old ones of their prefix" gives "$(ids_of abcd) $(ids_of abcd)" four.txt four.txt
 
+printf 'abcdefgh' >eight.txt
+reports_removal() { tokenize --shard-tokens 2 eight.txt && says "removed 4 older shards, from out_000001.bin on" tokenize eight.txt; }
+check "tokenize says which old shards it removed" reports_removal
+keeps_what_is_no_shard() {
+    bytes 2 1 2 3 >out_000001.bin && only_warning "out_000001.bin is not one of the new shards" tokenize four.txt && rm out_000001.bin &&
+        shard 2 1 >out_000005.bin && only_warning "out_000005.bin is not one of the new shards" tokenize four.txt && rm out_000005.bin
+}
+check "a file that only has a later shard's name, or follows a gap, stays and is named" keeps_what_is_no_shard
+# spares NAME: a text of that name is not written over when a link to it is tokenized.
+spares() {
+    cp eight.txt "$1" && ln -sf "$1" link.txt && exits_with 2 "$1 is among the files to tokenize" "$program" tokenize --out own link.txt &&
+        cmp eight.txt "$1" && rm "$1"
+}
+for name in own_000000.bin own_000001.bin .own_000000.bin; do check "tokenize does not write over its input, $name" spares "$name"; done
+ignores_a_link_in_its_way() { ln -s eight.txt .out_000000.bin && gives "$(ids_of abcd)" four.txt && [ "$(cat eight.txt)" = abcdefgh ]; }
+check "tokenize does not write through a link" ignores_a_link_in_its_way
+# leaves_shards STATUS TEXT COMMAND...
+leaves_shards() { exits_with "$@" && [ "$(tokens_of out_000000.bin)" = "$(ids_of abcd)" ] && [ -z "$(find . -name '.out_*.bin')" ]; }
+mkdir out_000001.bin
+check "a folder with a shard's name is refused before any shard is replaced" leaves_shards 2 "out_000001.bin is a folder" tokenize --shard-tokens 2 eight.txt
+rmdir out_000001.bin
+with_small_files() { (ulimit -f 64 && "$@"); }
+check "a full disk leaves the shards that were there" leaves_shards 1 "cannot write it" with_small_files tokenize long.txt
+# The first holds the prefix while it waits for its text.
+takes_turns() {
+    mkfifo slow.txt && { tokenize slow.txt & } && exec 3>slow.txt
+    leaves_shards 2 "another process is writing out_000000.bin" tokenize eight.txt
+    local status=$?
+    printf xy >&3 && exec 3>&- && wait $! && [ "$status $(tokens_of out_*)" = "0 $(ids_of xy)" ]
+}
+check "two commands cannot write one prefix at once" takes_turns
+
 writes_wide_shards() {
     mkdir wide && cp bpe/merges.txt wide &&
         sed "s/\"<|endoftext|>\":0/\"first\":0/; s/}\$//" bpe/vocab.json >wide/vocab.json &&
@@ -81,6 +113,10 @@ warns_of_latin1() {
         same_output tokens_of out_* -- ids_of 'one\ncaf\xe9 a\rb'
 }
 check "text that is not UTF-8 gets a warning, and keeps its bytes" warns_of_latin1
+printf 'a\nb<|endoftext|>c<|endoftext|>\n<|endoftext|>' >stories.txt
+echo '{"text": "a<|endoftext|>"}' >stories.jsonl
+warns "stories.txt: line 2 has <|endoftext|>, which the bytes tokenizer reads as 13 bytes" tokenize stories.txt stories.jsonl
+warns "stories.jsonl: line 1 has <|endoftext|>" tokenize stories.jsonl
 bytes 4 0xfeff 97 >utf32.txt
 refuses "utf32.txt: this text is in UTF-32" tokenize utf32.txt
 bytes 2 1 20 47 56 57 58 1 15 >tokens.dat
@@ -120,10 +156,84 @@ shard 4 "${ids[@]}" >wide.bin
 bytes 2 "${ids[@]}" >bare.bin
 train --tokenizer bpe --train narrow.bin >/dev/null && cp -RL run narrow
 trains_alike() {
-    train --tokenizer bpe --train "$1" && cmp "$(weights narrow)" "$(weights run)" &&
+    train --tokenizer bpe --train "$@" && cmp "$(weights narrow)" "$(weights run)" &&
         has run/run.json "$(grep data_fingerprint narrow/run.json)"
 }
 for data in corpus 'corpus/*' wide.bin bare.bin; do check "--train $data trains as the same tokens in a shard do" trains_alike "$data"; done
+
+# ---- Several --train, and globs
+
+check "repeated --train add up, in order" trains_alike corpus/a.txt --train corpus/b.jsonl -i 'corpus/[cd]*'
+check "run.json lists them" has run/run.json '"train": ["corpus/a.txt", "corpus/b.jsonl", "corpus/[cd]*"]'
+refuses "'corpus/b.jsonl' belongs to no option, since --train takes one value. If the shell expanded a glob" train --train corpus/*
+refuses "four.txt and 1 more: it gives 12 tokens" train --train four.txt --train eight.txt
+
+mkdir -p tree/x/y tree/x-1 tree/.hidden
+for file in a:tree/a.txt b:tree/x-1/b.txt c:tree/x/c.txt d:tree/x/y/d.txt e:tree/x/y/e.md f:tree/.hidden/f.txt; do printf %s "${file%:*}" >"${file#*:}"; done
+# finds LETTERS PATTERN
+finds() { tokenize "$2" && same_output echo "$1" -- letters_of out_000000.bin; }
+letters_of() { tail -c +1025 "$1" | tr -cd a-f && echo; }
+while read -r letters pattern; do check "$pattern finds $letters" finds "$letters" "$pattern"; done <<'END'
+abcd tree/**/*.txt
+abcd tree/**.txt
+abcd t*ee/**/**/?.txt
+acdeb tree/**
+de tree/**/y
+de **/x/y/*
+cd tree/**/x/**/*.txt
+bc tree/*/*.txt
+END
+HOME=$PWD/tree check "a quoted glob may begin with ~" finds bc \~'/*/*.txt'
+refuses "tree/**/*.rst: no file matches" tokenize 'tree/**/*.rst'
+
+# ---- The type of bare ids
+
+for type in uint16:2 int16:2 uint32:4 int32:4 uint64:8 int64:8; do
+    bytes "${type#*:}" "${ids[@]}" >"${type%:*}.bin"
+    check "--token-type ${type%:*} trains as the same tokens in a shard do" is_quiet trains_alike "${type%:*}.bin" --token-type "${type%:*}"
+done
+read -r -a letters <<<"$(od -An -v -tu1 corpus/a.txt | xargs)"
+shard 4 "${letters[@]}" >letters.bin
+head -c 1000 corpus/a.txt >uint8.bin
+tail -c +1001 corpus/a.txt >rest.bin
+fingerprint_of() { train --tokenizer bytes "$@" >/dev/null && grep data_fingerprint run/run.json; }
+check "--token-type uint8 serves every bare file, and no shard" \
+    same_output fingerprint_of -i letters.bin -i letters.bin -- fingerprint_of -i uint8.bin -i rest.bin -i letters.bin --token-type uint8
+plan() { "$program" --layers 1 --context 8 --batch 2 --vocab 65536 --val-fraction 0 --dry-run "$@"; }
+bytes 4 $(seq 70000 599 128000) >large.bin
+warns "uint32.bin is read as 16-bit ids, but they look like halves of 32-bit ones. If so give --token-type uint32" plan -i uint32.bin -i int32.bin
+warns "large.bin is read as 16-bit ids, but they look like halves" plan --train large.bin
+warns "quarters of 64-bit ones. If so give --token-type int64" plan --train int64.bin
+warns "pairs of 8-bit ones. If so give --token-type uint8" plan --train uint8.bin
+check "16-bit ids get no warning" is_quiet plan --train uint16.bin
+check "nor do odd ones that the user vouches for" is_quiet plan --train uint32.bin --token-type uint16
+warns "--token-type does nothing, since none of the data is a .bin without a header" plan --train wide.bin --token-type uint32
+bytes 4 {1..40} -100 >ignored.bin
+bytes 8 {1..40} $((1 << 32 | 1)) >huge.bin
+refuses "ignored.bin: the token at offset 40 is -100" plan --train ignored.bin --token-type int32
+refuses "huge.bin: the token at offset 40 is 4294967297" plan --train huge.bin --token-type int64
+refuses "The file was read as 32-bit ids: --token-type says otherwise" plan --train uint8.bin --token-type uint32
+refuses "164 bytes are no whole number of 64-bit tokens" plan --train ignored.bin --token-type int64
+
+# ---- A file that shrinks. test/unit/prefetch.c has the readers' side.
+
+cp bare.bin mapped.bin
+while [ "$(wc -c <mapped.bin)" -lt $((1 << 20)) ]; do cat mapped.bin mapped.bin >twice && mv twice mapped.bin; done
+long=(--tokenizer bpe --steps 300 --val-tokens 16 --val-every 1 --checkpoint-every 0 --sample-every 1 --sample-tokens 200 --threads 1 --no-overwrite)
+# cut_under ITS_OPTION OTHER_OPTION: the run cannot end before the cut, since its samples are more than the pipe holds.
+# Resumed, it must be the run that never stopped.
+cut_under() {
+    local data=("$1" cut.bin "$2" narrow.bin "${long[@]}")
+    cp mapped.bin cut.bin && train "${data[@]}" --out "whole$1" --sample-every 0 >/dev/null 2>&1 || return 1
+    { train "${data[@]}" --out "cut$1" 2>errors; echo $? >status; } | { grep -aq '^sample at step 2:' && : >cut.bin && cat >/dev/null; }
+    cat errors && [ "$(cat status)" = 2 ] && grep -q "cut.bin: this file shrank.*step $(losses "cut$1" | wc -l) is intact" errors &&
+        cp mapped.bin cut.bin && train "${data[@]}" --out "cut$1" --resume --sample-every 0 >/dev/null &&
+        cmp "$(weights "whole$1")" "$(weights "cut$1")" && same_output untimed "whole$1" -- untimed "cut$1"
+}
+check "training data that shrinks is named, and no step is lost" cut_under --train --val
+check "validation data that shrinks is named, and the validation is made up for" cut_under --val --train
+
+# ---- Token files that are not right
 
 shard 2 >none.bin
 head -c 1001 bare.bin >odd.bin

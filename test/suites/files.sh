@@ -34,3 +34,11 @@ tokens_of() {
 overwrite() { dd of="$1" bs=1 seek="$2" conv=notrunc 2>/dev/null; }
 cut_short() { head -c "$2" "$1" >"$1.short" && mv "$1.short" "$1"; }
 flip_bit() { bytes 1 $(($(od -An -j"$2" -N1 -tu1 "$1") ^ 1)) | overwrite "$1" "$2"; }
+
+# remarks TEXT COMMAND...: the command succeeds, and TEXT is somewhere in its standard error.
+remarks() { "${@:2}" >stdout 2>stderr && cat stderr && has stderr "$1"; }
+# is_quiet COMMAND...: it succeeds, with nothing on standard error.
+is_quiet() { "$@" >stdout 2>stderr && diff /dev/null stderr; }
+# warns TEXT COMMAND...: a test that the command succeeds, with this warning and no other.
+warns() { check "warns: $1" only_warning "$@"; }
+only_warning() { remarks "$@" && [ "$(grep -c '^warning: ' stderr)" = 1 ] && grep '^warning: ' stderr | grep -qF -- "$1"; }

@@ -126,7 +126,7 @@ gpt2_124M() {
     "$program" -i "dev/data/fineweb10B/fineweb_train_*.bin" -j "dev/data/fineweb10B/fineweb_val_*.bin" -o log_gpt2_124M \
         -v 250 -s 20000 -g 144 -h 1 -b 64 -t 1024 -d 524288 -r 0 -z 1 -c 0.1 -l 0.0006 -q 0.0 -u 700 -n 5000 -y 1 -e d12 "$@"
 }
-plans_gpt2() { exits_with 0 "the optimiser is not sharded" gpt2_124M --dry-run && has stdout '"parameters": 124439808'; }
+plans_gpt2() { remarks "the optimiser is not sharded" gpt2_124M --dry-run && has stdout '"parameters": 124439808'; }
 check "llm.c's GPT-2 124M command plans that model, with a note on -z 1" plans_gpt2
 trains_as_llmc_would() {
     gpt2_124M --layers 1 --heads 2 --channels 8 -b 2 -t 8 -d 32 -x 2 -m 1 || return 1
@@ -139,7 +139,7 @@ trains_as_llmc_would() {
 }
 check "scaled down, it trains plain GPT-2 with llm.c's settings" trains_as_llmc_would
 rm $tokenized
-check "-h 1 without llm.c's file goes on without HellaSwag" exits_with 0 "HellaSwag is not scored" gpt2_124M --dry-run
+check "-h 1 without llm.c's file goes on without HellaSwag" remarks "HellaSwag is not scored" gpt2_124M --dry-run
 for flag in -nm -sl -sg -f -w -ge -lg -pn -pr -pg -pi -ps -pf; do refuses "$flag is llm.c's flag for" gpt2_124M "$flag" 1; done
 refuses "--model is 'gpt3:c768'" gpt2_124M -e gpt3:c768
 

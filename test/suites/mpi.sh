@@ -29,8 +29,9 @@ needs_several_gpus() {
 launch() { OMPI_MCA_odls_base_sigkill_timeout=0 timeout 120 mpirun "$@" </dev/null; }
 
 # A step is six rows, so that even three ranks take two batches each. Five windows of validation do not divide evenly.
-options=(--train text.bin --val-tokens 40 --vocab 64 --layers 2 --heads 4 --channels 32 --context 8 --batch 1
+settings=(--val-tokens 40 --vocab 64 --layers 2 --heads 4 --channels 32 --context 8 --batch 1
     --tokens-per-step 48 --dropout 0.1 --steps 10 --lr 3e-3 --warmup 2 --schedule constant --threads 1 --precision fp32)
+options=(--train text.bin "${settings[@]}")
 
 # The shard is 1 MiB, which makes the trainer read it as it goes and not once at the start.
 enter_scratch() {
@@ -89,9 +90,9 @@ resumes_on() {
 # Rank N leaves its process id in rank-N.pid.
 start_job() {
     # shellcheck disable=SC2016
-    local rank=(sh -c 'echo $$ >"rank-$OMPI_COMM_WORLD_RANK.pid" && exec "$@"' sh "${trainer[@]}" "${options[@]}"
+    local rank=(sh -c 'echo $$ >"rank-$OMPI_COMM_WORLD_RANK.pid" && exec "$@"' sh "${trainer[@]}" "${settings[@]}"
         "${job_options[@]}" --checkpoint-every 2 --out "$1")
-    mpirun --timeout 120 -np 1 "${rank[@]}" : -np 1 "${rank[@]}" --train "$2" </dev/null >job.log 2>job.errors &
+    mpirun --timeout 120 -np 1 "${rank[@]}" --train text.bin : -np 1 "${rank[@]}" --train "$2" </dev/null >job.log 2>job.errors &
     job=$!
     while kill -0 "$job" && ! grep -qs '"step": 3,' "$1/metrics.jsonl"; do sleep 0.02; done
 }
@@ -133,6 +134,13 @@ survives_bad_data_on_one_rank() {
     tr '\0' '\177' <tokens | dd of=copy.bin bs=1024 seek=1 conv=notrunc 2>/dev/null
     job_ends_with 2 && [ "$(wc -l <job.errors)" = 1 ] && grep "rank 1 on .*copy.bin" job.errors &&
         has spoilt/run.json '"status": "interrupted"' && goes_on_exactly spoilt
+}
+
+# The steps that were taken before a rank's file shrank are saved.
+survives_a_cut_on_one_rank() {
+    cp text.bin copy.bin && start_job cut copy.bin
+    : >copy.bin
+    job_ends_with 2 && grep "rank 1 on .*copy.bin: this file shrank.*step $(losses cut | wc -l) is intact" job.errors && goes_on_exactly cut
 }
 
 # ---- Planted mistakes

@@ -50,7 +50,7 @@ check "a number of ranks that does not divide the step is refused, with advice" 
 for label in 0 1 2 3; do echo "{\"ctx\": \"The $label\", \"endings\": [\"above\", \"the Software\", \"x\", \"notice\"], \"label\": $label}"; done >hellaswag.jsonl
 scores() {
     "$@" "$program" eval --init plain/latest --val text.txt --hellaswag hellaswag.jsonl --batch 3 --threads 1 >scores.json &&
-        for key in val_loss tokens hellaswag hellaswag_loss hellaswag_examples; do values "$key" scores.json; done
+        for key in val_loss tokens val_bpb hellaswag hellaswag_loss hellaswag_examples; do values "$key" scores.json; done
 }
 check "eval and HellaSwag on three ranks give one rank's answer, once" close_output 1e-5 scores env -- scores launch -np 3
 
@@ -59,6 +59,7 @@ check "eval and HellaSwag on three ranks give one rank's answer, once" close_out
 check "killing rank 1 ends the job within seconds, and it resumes exactly" survives_the_death_of 1
 check "SIGTERM to rank 1 makes rank 0 save, and exits with 143" saves_on TERM 143 1
 check "an error on rank 1 in the middle of a step stops both, and is shown once" survives_bad_data_on_one_rank
+check "a file that shrinks under rank 1 is named, and no step is lost" survives_a_cut_on_one_rank
 diverges() {
     said_once 3 "step 2 diverged" on 2 --lr 1e25 --checkpoint-every 1 --out wild && has wild/run.json '"status": "diverged"' &&
         [ "$(ls wild/checkpoints)" = step_00000001 ]
@@ -69,7 +70,8 @@ check "an error on rank 0 alone stops the others" said_once 2 "already holds a r
 # ---- Starting
 
 shard 2 {0..63} {0..63} >other.bin
-check "a rank with other data is refused" said_once 2 'it has "data_fingerprint"' beside "--train other.bin" --out refused
+with_other_data() { launch -np 1 "$program" "${options[@]}" "$@" : -np 1 "$program" --train other.bin "${settings[@]}" "$@"; }
+check "a rank with other data is refused" said_once 2 'it has "data_fingerprint"' with_other_data --out refused
 check "a rank with another option is refused" said_once 2 'it has "lr": 0.5, but rank 0 has "lr": 0.003.' beside "--lr 0.5" --out refused
 check "a bad option is reported once" said_once 2 "--heads" on 3 --heads 5
 check "sample refuses several ranks" said_once 2 "only training and eval" launch -np 2 "$program" sample --init plain/latest

@@ -19,7 +19,8 @@ mkdir shards
 shard 2 {1..29} >shards/a.bin
 shard 4 {31..1} >shards/b.bin
 shard 2 {0..31} >shards/c.bin
-options=(--train shards --val shards/a.bin --vocab 32 --layers 1 --heads 2 --channels 16 --attention diff --context 8
+shard 2 {2..30} >val.bin
+options=(--train shards --val val.bin --vocab 32 --layers 1 --heads 2 --channels 16 --attention diff --context 8
     --batch 2 --tokens-per-step 32 --warmup 2 --val-every 5 --val-tokens 8 --checkpoint-every 2 --threads 1)
 train() { "${trainer[@]}" "${options[@]}" "$@"; }
 # start OPTIONS...: trains in the background, as $process.
@@ -127,7 +128,7 @@ for change in "--seed 2" "--tokens-per-step 64" "--context 4" "--beta2 0.5" "--d
     # shellcheck disable=SC2086
     refuses "${change/ / is }, but the run began with" short --out sound --resume $change
 done
-refuses "--val shards/b.bin is not the data that the run began with" short --out sound --resume --val shards/b.bin
+refuses "--val val.bin and 1 more is not the data that the run began with" short --out sound --resume --val shards/b.bin
 refuses "--steps is 5, but the run was planned for 6" short --out sound --resume --steps 5
 grows() { cp -RL sound grown && train --steps 8 --batch 4 --out grown --resume >grown.log && has grown.log "schedule moves" && [ -L grown/latest ]; }
 check "--steps may grow and --batch change, in a copy whose link became a folder" grows

@@ -1,0 +1,202 @@
+#include "lib/cli/advice.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/format.h"
+#include "lib/ranks.h"
+
+// Less than a warning: most likely the user means it. It goes with a run's progress, but not into a result.
+static void note(const Options *options, const char *format, ...) PRINTF_LIKE(2);
+static void note(const Options *options, const char *format, ...) {
+    FILE *stream = options->command == COMMAND_TRAIN && !options->dry_run ? stdout : stderr;
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("note: ", stream);
+    vfprintf(stream, format, arguments);
+    fputc('\n', stream);
+    va_end(arguments);
+}
+
+// Warns if the option was given, though it is `idle` for that reason.
+static void warn_if(bool idle, const Options *options, const char *name, const char *reason) {
+    if (idle && option_given(options, name)) warn("--%s does nothing, since %s.", name, reason);
+}
+
+// ---- One option after another -----------------------------------------------------------------------------
+
+static bool overrides(const Argument *later, const Argument *earlier) {
+    int flags = later->field->flags;
+    bool adds = flags & ADDS_UP || (flags & PER_LAYER && strchr(later->value, '@'));
+    return later->field == earlier->field && !adds;
+}
+
+// As it was typed. The long form of a switch has its value in its name.
+static Path spelling(const Argument *argument) {
+    bool bare = argument->field->type == FIELD_SWITCH && argument->label[1] == '-';
+    return path_of(argument->label, bare ? "" : " ", bare ? "" : argument->value);
+}
+
+void note_overridden_options(const Options *options) {
+    const Argument *items = options->arguments.items, *end = items + options->arguments.count;
+    for (const Argument *earlier = items; earlier < end; earlier++) {
+        const Argument *last = end - 1;
+        while (last > earlier && !overrides(last, earlier)) last--;
+        if (strcmp(last->value, earlier->value) != 0)
+            note(options, "%s is overridden by the later %s", spelling(earlier).text, spelling(last).text);
+    }
+}
+
+// ---- The model --------------------------------------------------------------------------------------------
+
+static void advise_on_variant(const Options *options) {
+    const ModelConfig *model = &options->model;
+    bool differential = false, paired = false, routed = false, has_window = false, window_hides = false;
+    for (int layer = 0; layer < model->layers; layer++) {
+        const AttentionKind *kind = attention_kind(model->attention[layer]);
+        int slots = (kind->paired ? 2 : 1) * options->context, window = model->window[layer];
+        differential |= kind->mix == MIX_DIFFERENCE || kind->mix == MIX_RECTIFIED || kind->mix == MIX_STEPPED;
+        routed |= kind->mix == MIX_ROUTED;
+        paired |= kind->paired;
+        has_window |= window > 0;
+        window_hides |= window > 0 && window < slots - 1;
+    }
+    bool rotary = model->position == POSITION_ROPE || model->position == POSITION_XPOS;
+    const char *no_lambda = "no layer's --attention is diff or one of the diff- kinds";
+    warn_if(!differential, options, "subln", no_lambda);
+    warn_if(!differential, options, "lambda-init", no_lambda);
+    warn_if(!routed, options, "branches", "no layer's --attention is routed");
+    warn_if(!paired, options, "paired-stagger", "no layer's --attention is paired or diff-paired");
+    warn_if(paired && !config_rotary_size(model), options, "paired-stagger",
+            "no dimension of a head rotates");
+    warn_if(!config_rotary_size(model), options, "rope-base", "no dimension of a head rotates");
+    warn_if(!rotary, options, "rope-fraction", "--position is neither rope nor xpos");
+    warn_if(has_window && !window_hides, options, "window", "it spans the whole --context");
+}
+
+static void advise_on_context(const Job *job) {
+    const Options *options = &job->options;
+    if (!job->trained_context || options->context <= job->trained_context) return;
+    if (options->command == COMMAND_TRAIN && option_given(options, "context"))
+        note(options, "%s was trained on a context of %d, so it has yet to learn the rest of --context %d",
+             options->init, job->trained_context, options->context);
+    else
+        warn("%s was trained on a context of only %d, but --context is %d. Expect it to do worse past that.",
+             options->init, job->trained_context, options->context);
+}
+
+// ---- The learning rate ------------------------------------------------------------------------------------
+
+static void advise_on_schedule(const Options *options) {
+    const Optimiser *optimiser = &options->optimiser;
+    bool constant = optimiser->schedule == SCHEDULE_CONSTANT, level = optimiser->final_lr_fraction == 1;
+    if (!constant && level && option_given(options, "schedule"))
+        warn("--schedule %s never lowers the learning rate, since --final-lr-fraction is 1%s. Give it less, "
+             "such as 0.1.",
+             arguments_value(&options->arguments, "schedule"),
+             option_given(options, "final-lr-fraction") ? "" : " by default with --init or --model");
+    warn_if(constant && !level, options, "final-lr-fraction", "--schedule is constant");
+
+    bool cut_short =
+        optimiser->warmup > options->steps || (optimiser->warmup == options->steps && !constant && !level);
+    if (!cut_short || options->steps == 0) return;
+    char finding[200];
+    snprintf(finding, sizeof finding,
+             "--warmup is %" PRId64 " and --steps only %" PRId64
+             ", so the learning rate climbs to %.3g and never falls",
+             optimiser->warmup, options->steps,
+             learning_rate_at(optimiser, options->steps - 1, options->steps));
+    if (option_given(options, "warmup") || option_given(options, "schedule") ||
+        option_given(options, "final-lr-fraction"))
+        warn("%s.", finding);
+    else
+        note(options, "%s", finding);
+}
+
+// ---- Validations, samples and checkpoints -----------------------------------------------------------------
+
+static void advise_on_validation_size(const Job *job) {
+    const Options *options = &job->options;
+    const PastRun *past = &job->resumed_run;
+    bool in_batches = option_given(options, "val-batches");
+    warn_if(in_batches && options->val_batches, options, "val-tokens",
+            "--val-batches says the same and wins");
+    warn_if(!options->val_batches, options, "val-batches", "it is 0; -1 is all");
+    if (option_given(options, "val-tokens") && options->val_tokens && options->val_tokens < options->context)
+        warn("--val-tokens is less than one window, so a validation takes %d tokens.", options->context);
+    int64_t before = validation_windows(job, past->val_tokens);
+    if (past->settings && before != job->val_windows)
+        warn("the run has validated on %s tokens so far, and will on %s, so its validation losses are not "
+             "comparable.",
+             with_commas(before * options->context).text,
+             with_commas(job->val_windows * options->context).text);
+    if (!past->settings && !in_batches && options->val_batches && option_given(options, "batch") &&
+        job->val_windows < loader_windows(&job->val))
+        note(options,
+             "a validation is %" PRId64
+             " batches, so it depends on --batch; to compare runs, give --val-tokens",
+             options->val_batches);
+}
+
+static void advise_on_validation(const Job *job) {
+    const Options *options = &job->options;
+    const char *nothing = "there is nothing to validate on";
+    bool none = !options_name_validation(options);
+    warn_if(options->val && options->val_fraction > 0, options, "val-fraction", "--val is given");
+    warn_if(!options->val && !options->train && options->command != COMMAND_TRAIN, options, "val-fraction",
+            "there is no --train");
+    warn_if(options->val && options->command != COMMAND_TRAIN, options, "train", "--val is given");
+    if (options->command == COMMAND_TRAIN && !options->train) return;  // a dry run, which needs no data
+    warn_if(none && !options->hellaswag && options->val_every, options, "val-every", nothing);
+    warn_if(none, options, "val-tokens", nothing);
+    warn_if(none, options, "val-batches", nothing);
+    if (!none) advise_on_validation_size(job);
+}
+
+static void advise_on_output(const Job *job) {
+    const Options *options = &job->options;
+    bool mute = options->model.tokenizer == TOKENIZER_NONE, never = options->steps && !options->sample_every;
+    if (mute && options->sample_every && options->sample_tokens &&
+        (option_given(options, "sample-every") || option_given(options, "sample-tokens")))
+        warn("there will be no samples, since the model has no --tokenizer.");
+    warn_if(never && options->sample_tokens, options, "sample-tokens", "--sample-every is 0");
+    warn_if(!options->checkpoint_every && options->keep > 1 && !options->resume, options, "keep",
+            "--checkpoint-every is 0, and the only checkpoint is the last");
+    warn_if(options->overwrite && !option_given(options, "out"), options, "overwrite",
+            "without --out the run gets a new folder");
+    warn_if(options->profile && options->steps == 0, options, "profile", "--steps is 0");
+}
+
+static bool advise_on_sampling(const Job *job, Error *error) {
+    const Options *options = &job->options;
+    const Sampling *sampling = &options->sampling;
+    const char *greedy = "--temperature 0 always takes the likeliest token";
+    warn_if(sampling->temperature == 0 && sampling->top_k > 1, options, "top-k", greedy);
+    warn_if(sampling->temperature == 0 && sampling->top_p < 1, options, "top-p", greedy);
+    warn_if(sampling->temperature == 0, options, "seed", greedy);
+
+    Span prompt = {sampling->prompt, (int64_t)strlen(sampling->prompt)};
+    int32_t *tokens = malloc((prompt.size + 1) * sizeof(int32_t));
+    int64_t count = tokens ? tokenizer_encode(&job->tokenizer, tokens, prompt) : -1;
+    free(tokens);
+    if (count > options->context)
+        warn("--prompt has %s tokens, but the model sees only the last %d.", with_commas(count).text,
+             options->context);
+    return count >= 0 || OUT_OF_MEMORY(error);
+}
+
+bool job_advise(const Job *job, Error *error) {
+    const Options *options = &job->options;
+    if (!is_first_rank()) return true;
+    note_overridden_options(options);
+    advise_on_variant(options);
+    advise_on_context(job);
+    if (options->command == COMMAND_SAMPLE) return advise_on_sampling(job, error);
+    if (options->command == COMMAND_TRAIN) advise_on_schedule(options), advise_on_output(job);
+    advise_on_validation(job);
+    warn_if((options->train || options->val) && !job->train_corpus.has_bare && !job->val_corpus.has_bare,
+            options, "token-type", "none of the data is a .bin without a header");
+    return advise_on_data(job, error);
+}

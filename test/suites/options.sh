@@ -1,0 +1,101 @@
+#!/usr/bin/env bash
+# No option is dropped in silence, and what the options alone show to be wrong is refused before data is read.
+# shellcheck source=test/suites/common.sh
+source "$(dirname "$0")/common.sh"
+source test/suites/files.sh
+program=$root/${1:-train_gpt2}
+cd "$scratch" || exit 1
+head -c 6000 "$root/train_gpt2.c" >text.txt
+head -c 1000 "$root/LICENSE" >val.txt
+shard 2 {1..200} >ids.bin
+
+small=(--layers 2 --heads 4 --channels 32 --context 8 --batch 2 --threads 1)
+plan() { "$program" --train text.txt "${small[@]}" --dry-run "$@"; }
+tune() { "$program" --init base/latest --train val.txt --threads 1 --steps 20 "$@"; }
+stored() { "$program" "$1" --init base/latest --threads 1 "${@:2}"; }
+"$program" --train text.txt "${small[@]}" --steps 1 --sample-every 0 --out base >base.log 2>base.errors
+
+# ---- The learning rate
+
+for schedule in cosine linear wsd; do
+    warns "--schedule $schedule never lowers the learning rate, since --final-lr-fraction is 1 by default" tune --schedule "$schedule" --dry-run
+done
+warns "--schedule linear never lowers" tune --schedule linear --sample-every 0 --out flat
+warns "--schedule cosine never lowers the learning rate, since --final-lr-fraction is 1." plan -k cosine -q 1
+warns "--warmup is 400 and --steps only 100, so the learning rate climbs to 0.00025 and never falls" plan --warmup 400 --steps 100
+warns "--warmup is 100 and --steps only 100" plan --schedule wsd --steps 100
+only_notes() { has base.log "note: --warmup is 100 and --steps only 1," && diff /dev/null base.errors; }
+check "a run that is shorter than the default warm-up gets a note" only_notes
+check "a schedule that falls gets no warning" is_quiet tune --schedule linear --final-lr-fraction 0 --dry-run
+check "nor does the default one of --init" is_quiet tune --dry-run
+
+# ---- Options that do nothing: the option, what makes it idle, and what makes it count
+
+# shellcheck disable=SC2086
+while IFS='|' read -r option idle active; do
+    warns "${option%% *} does nothing, since" plan $option $idle
+    check "$option counts with '$active'" is_quiet plan $option $active
+done <<'END'
+--subln none|--attention diff2|--attention diff-step@1
+--lambda-init 0.5||--attention diff-paired
+--branches 3|--attention diff|--attention routed@0
+--paired-stagger none||--attention paired
+--paired-stagger slot|--attention paired --position alibi|--attention diff-paired --position xpos
+--rope-base 500|--position learned|
+--rope-base 500|--rope-fraction 0|--rope-fraction 0.5
+--rope-fraction 0.5|--position none|--position xpos
+--window 7||--attention paired
+--final-lr-fraction 0.5|--schedule constant|
+--val-fraction 0.2|--val val.txt|
+--val-every 5|--val-fraction 0|
+--val-tokens 16|--val-fraction 0|
+--val-tokens 16|--val-batches 2|
+--val-batches 2|--val-fraction 0|
+--sample-tokens 9|--sample-every 0|
+--keep 3|--checkpoint-every 0|
+--overwrite||--out other
+--profile|--steps 0|
+END
+warns "--val-batches does nothing, since it is 0" plan -m 0
+warns "--val-tokens is less than one window" plan --val-tokens 7
+warns "there will be no samples" "$program" --train ids.bin --vocab 201 "${small[@]}" --sample-every 10 --dry-run
+warns "--document-mask finds nothing to mask: no token 256" plan --document-mask
+check "--document-mask counts on two documents" is_quiet plan --document-mask --train val.txt
+warns "--train does nothing, since --val is given" stored eval --train text.txt --val val.txt
+for option in "--top-k 5" "--top-p 0.5" "--seed 2"; do
+    # shellcheck disable=SC2086
+    warns "${option% *} does nothing, since --temperature 0" stored sample --tokens 1 --temperature 0 $option
+done
+warns "--prompt has 9 tokens, but the model sees only the last 8" stored sample --tokens 1 --prompt 123456789
+
+# ---- Options that override each other
+
+check "an overridden value gets a note" remarks "note: -l 0.5 is overridden by the later --lr 0.1" plan -l 0.5 --lr 0.1
+check "so does a switch" remarks "note: --qk-norm is overridden by the later --no-qk-norm" plan --qk-norm --no-qk-norm
+check "so do some layers' values" remarks "--attention diff@1 is overridden by the later --attention paired" plan --attention diff@1 --attention paired
+check "a value that is repeated or refined gets none" is_quiet plan --lr 0.1 --lr 0.1 --attention paired --attention diff@1
+
+# ---- Before data is read
+
+# The file is missing, so opening it would give another message.
+unopened() { "$program" --train missing.txt "${small[@]}" "$@"; }
+refuses "--heads is 3, which does not divide" unopened --heads 3
+refuses "--key-offset quarters needs rotary positions" unopened --key-offset quarters --position none
+refuses "xpos reaches 32,768 tokens" unopened --position xpos --context 40000
+refuses "--tokens-per-step is 100" unopened --tokens-per-step 100
+refuses "--batch times --context is" unopened --batch 1000000 --context 4000
+refuses "--precision is bf16" unopened --precision bf16
+refuses "base already holds a run" unopened --out base
+refuses "val.txt: cannot make this folder" unopened --out val.txt/run
+refuses "nowhere: this is no folder with tokenizer.json" unopened --tokenizer nowhere
+refuses "the model's heads are 0 to 3" stored inspect --val missing.txt --head 4
+
+# This one opens, and would be refused when it is tokenized.
+echo '{"content": "a"}' >bad.jsonl
+unread() { "$program" --train bad.jsonl "${small[@]}" "$@"; }
+refuses 'it has no field "text"' unread
+refuses "--eos-token is 300" unread --eos-token 300
+refuses "Even --batch 1 does not fit" unread --layers 256 --channels 65536
+refuses "--lr is 0.5, but the run began with 0.001" unread --out base --resume --lr 0.5
+refuses "but these settings need [257, 64]" stored eval --val bad.jsonl --channels 64
+refuses "missing.txt: cannot read it" "$program" tokenize --out shards bad.jsonl missing.txt
