@@ -88,7 +88,18 @@ static void warn_of_spelled_end(Encoder *encoder, Span line, const TextReader *r
          path, reader->line);
 }
 
+// Of a text that has been read to its end. Such texts are used as they are, and only the first is named.
+static void warn_of_oddity(Encoder *encoder, const TextReader *reader, bool empty, const char *path) {
+    bool lone_crs = reader->saw_cr && reader->line == 1 && reader->within_line;
+    if (encoder->saw_oddity || !(empty || lone_crs)) return;
+    encoder->saw_oddity = true;
+    warn("%s %s.", path,
+         empty ? "is empty, so it adds only an end-of-text token"
+               : "ends its lines with a lone CR, which is not read as a line break. Save it with LF");
+}
+
 static bool add_plain_text(Encoder *encoder, TextReader *reader, const char *path, Error *error) {
+    bool empty = text_ended(reader);
     begin_document(encoder);
     do {
         int64_t newest = encoder->text.size;
@@ -97,6 +108,7 @@ static bool add_plain_text(Encoder *encoder, TextReader *reader, const char *pat
                             path);
         if (!cut_if_long(encoder, newest, path, error)) return false;
     } while (!text_ended(reader));
+    warn_of_oddity(encoder, reader, empty, path);
     return close_segment(encoder, encoder->text.size, error);
 }
 

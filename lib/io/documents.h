@@ -25,7 +25,7 @@ typedef struct {
     Buffer tokens, line;
     int64_t documents;
     int misencoded_files;
-    bool saw_spelled_end;
+    bool saw_spelled_end, saw_oddity;
 } Encoder;
 
 // Some of the file's tokens may reach the sink only at the next flush.

@@ -90,6 +90,11 @@ static bool are_endings(const Json *list) {
     return list && list->count == ENDINGS;
 }
 
+// A table's column of numbers may be written as 2.0.
+static bool is_label(const char *text) {
+    return *text >= '0' && *text <= '3' && (!text[1] || strcmp(text + 1, ".0") == 0);
+}
+
 // Each ending is tokenized by itself, after a space. The label may be a number or, as on Hugging Face, a
 // string.
 static bool add_example(HellaSwag *set, const Json *record, const Tokenizer *tokenizer, Error *error) {
@@ -98,7 +103,7 @@ static bool add_example(HellaSwag *set, const Json *record, const Tokenizer *tok
     if (!context || !*context || !are_endings(endings))
         return BAD_INPUT(error, "an example needs a text \"ctx\" and a list of four \"endings\". `data/get "
                                 "hellaswag` gets the file.");
-    if (!label || strlen(label->text) != 1 || !strchr("0123", label->text[0]))
+    if (!label || !is_label(label->text))
         return BAD_INPUT(
             error, "its \"label\" is not 0, 1, 2 or 3. Use the validation set: the test set has no labels.");
     Example example = {.label = label->text[0] - '0', .bounds = {token_count(set)}};

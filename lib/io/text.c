@@ -9,6 +9,7 @@
 #include "lib/numbers.h"
 
 enum { SNIFFED_BYTES = 1 << 16, RELEASE_EVERY = 4 << 20 };
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 // ---- The encoding -----------------------------------------------------------------------------------------
 
@@ -40,9 +41,8 @@ static bool guess_encoding(TextReader *reader, Error *error) {
     reader->encoding = ENCODING_UTF16_LITTLE;
     if (!looks_like_utf16(reader, size)) reader->encoding = ENCODING_UTF16_BIG;
     return looks_like_utf16(reader, size) ||
-           BAD_INPUT(
-               error,
-               "this file holds zero bytes, so it is not text. If it is bare 16-bit tokens, name it .bin.");
+           BAD_INPUT(error,
+                     "this file holds zero bytes, so it is not text. If it is bare token ids, name it .bin.");
 }
 
 bool text_open(TextReader *reader, const Bytes *file, Error *error) {
@@ -55,7 +55,7 @@ bool text_open(TextReader *reader, const Bytes *file, Error *error) {
         reader->at = 2;
         return true;
     }
-    if (begins_with(file, "\xef\xbb\xbf", 3)) reader->at = 3;
+    if (begins_with(file, BYTE_ORDER_MARK, 3)) reader->at = 3;
     return guess_encoding(reader, error);
 }
 
@@ -104,6 +104,7 @@ bool text_read_line(TextReader *reader, Buffer *out, int64_t most, Error *error)
                                                        : convert_utf16(reader, character);
         if (*character != '\r' || !line_feed_is_next(reader)) out->size += length;
         reader->within_line = *character != '\n';
+        reader->saw_cr |= *character == '\r';
     }
     if (reader->at - reader->released < RELEASE_EVERY && !text_ended(reader)) return true;
     bytes_release(reader->file, reader->released, reader->at - reader->released);
@@ -126,7 +127,20 @@ static bool read_trimmed_line(TextReader *reader, Buffer *line, Error *error) {
             return BAD_INPUT(error, "it is over %d MiB long.", JSON_MAX_BYTES >> 20);
     } while (reader->within_line && !text_ended(reader));
     while (line->size > 0 && isspace((unsigned char)line->data[line->size - 1])) line->size--;
+    if (line->size >= 3 && memcmp(line->data, BYTE_ORDER_MARK, 3) == 0)  // files were joined by `cat`
+        memmove(line->data, line->data + 3, line->size -= 3);
     return true;
+}
+
+// The likely cause of a line that is no object, if it is one of the usual.
+static const char *cause_of_bad_line(const Buffer *line) {
+    if (memchr(line->data, '\r', line->size)) return ", ended by LF and not by a lone CR";
+    if (line->data[0] == '[') return ", not a list of them: `jq -c '.[]'` converts one";
+    if (line->data[0] == '`') return ", with no Markdown fence around them";
+    if (line->data[0] == '#' || line->data[0] == '/') return ", and no comments";
+    bool ends_in_comma =
+        line->data[line->size - 1] == ',' || (line->size > 1 && line->data[line->size - 2] == ',');
+    return ends_in_comma ? ", with no comma at its end" : "";
 }
 
 bool text_read_record(TextReader *reader, Json *record, Buffer *line, Error *error) {
@@ -139,6 +153,6 @@ bool text_read_record(TextReader *reader, Json *record, Buffer *line, Error *err
               (record->type == JSON_OBJECT || BAD_INPUT(error, "it is %s.", json_type_name(record->type)));
     if (ok) return true;
     json_free(record);
-    error_append(error, "JSON Lines needs one whole object on each line.");
+    error_append(error, "JSON Lines needs one whole object on each line%s.", cause_of_bad_line(line));
     return failed_in_line(reader, error);
 }

@@ -10,9 +10,10 @@ typedef enum { ENCODING_UTF8, ENCODING_UTF16_LITTLE, ENCODING_UTF16_BIG } Encodi
 typedef struct {
     const Bytes *file;
     Encoding encoding;
-    int64_t at, released;    // bytes read, and those of them whose memory has been given back
-    int64_t line;            // the one last read from, counted from 1
-    bool within_line;        // its end has not been reached
+    int64_t at, released;  // bytes read, and those of them whose memory has been given back
+    int64_t line;          // the one last read from, counted from 1
+    bool within_line;      // its end has not been reached
+    bool saw_cr;
     int64_t first_bad_line;  // that is not valid in the encoding, or 0
 } TextReader;
 

@@ -117,6 +117,9 @@ printf 'a\nb<|endoftext|>c<|endoftext|>\n<|endoftext|>' >stories.txt
 echo '{"text": "a<|endoftext|>"}' >stories.jsonl
 warns "stories.txt: line 2 has <|endoftext|>, which the bytes tokenizer reads as 13 bytes" tokenize stories.txt stories.jsonl
 warns "stories.jsonl: line 1 has <|endoftext|>" tokenize stories.jsonl
+printf 'one\rtwo\r' >mac.txt
+warns "mac.txt ends its lines with a lone CR" tokenize mac.txt
+warns "empty.txt is empty" tokenize four.txt empty.txt empty.txt
 bytes 4 0xfeff 97 >utf32.txt
 refuses "utf32.txt: this text is in UTF-32" tokenize utf32.txt
 bytes 2 1 20 47 56 57 58 1 15 >tokens.dat
@@ -139,6 +142,13 @@ refuses 'bad.jsonl: line 3: it has no field "text", only "content", "id"' with_t
 refuses 'bad.jsonl: line 3: "text" is null' with_third_line '{"text": null}'
 refuses 'bad.jsonl: line 3: at column 12 it ends without a closing quote' with_third_line '{"text": "a'
 refuses 'bad.jsonl: line 3: it is a list' with_third_line '["a"]'
+refuses "not by a lone CR" with_third_line $'{"text": "a"}\r{"text": "b"}'
+refuses "not a list of them" with_third_line '['
+refuses "no Markdown fence" with_third_line '```'
+refuses "and no comments" with_third_line '// a'
+refuses "no comma at its end" with_third_line '{"text": "a"},'
+cat WINDOWS.JSONL WINDOWS.JSONL >joined.jsonl
+check "JSON Lines from Windows may be joined, marks and all" gives "$documents $documents" joined.jsonl
 echo '[{"text": "a"}]' >list.json
 check "a .json that is not JSON Lines gets a warning" exits_with 0 "list.json is read as plain text" tokenize list.json
 

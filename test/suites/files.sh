@@ -8,11 +8,12 @@ differ() { [ -s "$1" ] && [ -s "$2" ] && ! cmp -s "$1" "$2"; }
 
 # bytes WIDTH NUMBER...: little-endian integers.
 bytes() {
-    local width=$1 number i escapes=
+    local width=$1 number i escapes
     for number in "${@:2}"; do
+        escapes=
         for ((i = 0; i < width; i++)); do printf -v escapes '%s\\x%02x' "$escapes" $((number >> 8 * i & 255)); done
+        printf '%b' "$escapes"
     done
-    printf '%b' "$escapes"
 }
 
 # llmc_header NUMBER...: the 256 int32 that each of llm.c's files begins with.

@@ -37,6 +37,8 @@ seed_tokenizer() {
     local text=$'the theme isn\'t  \n 12 é<|endoftext|>\xff' fixture=$root/test/fixtures/tokenizer
     { printf '%s\0' "$text" && cat "$fixture/tokenizer.json"; } >whole
     { printf '%s\0' "$text" && cat "$fixture/vocab.json" && printf '\0' && cat "$fixture/merges.txt"; } >parted
+    { cat parted && printf '\0%s' '{"added_tokens_decoder": {"330": {"content": "the", "normalized": true}}, "add_bos_token": true}'; } >decoder
+    { cat whole && printf '\0%s' '' '{"bos_token": "<s>", "additional_special_tokens": ["isn"]}' '{"12": 330}' '{"eos_token": {"content": "é<"}}'; } >settings
 }
 
 fuzz() {

@@ -16,7 +16,7 @@ evaluate() { "$program" eval --threads 1 --init "$1/latest" "${@:2}"; }
 inspect() { "$program" inspect --threads 1 --init "$1/latest" "${@:2}"; }
 last() { values "$1" "$2/metrics.jsonl" | tail -n 1; }
 
-# ---- Bits per byte
+# ---- Bits per byte, and HellaSwag
 
 # has_bpb TOKENS BYTES COMMAND...: what it prints is for so many targets, which stand for so many bytes.
 has_bpb() {
@@ -39,6 +39,10 @@ train --train ids.bin --val-fraction 0.3 --vocab 300 --out ids >/dev/null
 check "a model with no tokenizer has no val_bpb" lacks_bpb cat ids/metrics.jsonl
 train --train text.txt --vocab 300 --out padded >/dev/null
 check "nor has data with an id that the tokenizer lacks" lacks_bpb evaluate padded --val ids.bin
+
+echo '{"ctx": "a", "endings": ["b", "c", "d", "e"], "label": 2}' >whole.jsonl
+sed 's/2}/2.0}/' whole.jsonl >point.jsonl
+check "HellaSwag's label may be written 2.0" same_output evaluate bytes --hellaswag whole.jsonl -- evaluate bytes --hellaswag point.jsonl
 
 # ---- The same tokens after resuming
 
