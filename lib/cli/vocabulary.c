@@ -107,26 +107,29 @@ static bool settle_disagreement(const Job *job, Error *error) {
     return true;
 }
 
-// With `stated`, the model's end token is not just a default.
-static bool settle_end_token(Job *job, const Resumed *resumed, bool stated, Error *error) {
+// With `paired`, the model came with a tokenizer, so its end token is more than a default.
+static bool settle_end_token(Job *job, const Resumed *resumed, bool paired, Error *error) {
     const Options *options = &job->options;
     ModelConfig *model = &job->options.model;
     Tokenizer *tokenizer = &job->tokenizer;
     if (!tokenizer->vocab) return true;
+    bool has_config = options->init && path_is_folder(options->init);
     // A byte or a word, such as a line break, is in the text already, and is not put before documents too.
     bool overrides =
         options->eos_token_given && !resumed->exists && tokenizer_is_special(tokenizer, model->eos_token);
-    bool fills_in = tokenizer->eos_token < 0 && (options->eos_token_given || options->init);
+    bool fills_in = tokenizer->eos_token < 0 && (options->eos_token_given || has_config);
     if (!tokenizer_settle_end(tokenizer, overrides || fills_in ? model->eos_token : -1, options->tokenizer,
                               error))
         return false;
     if (options->eos_token_given) return model->eos_token >= model->vocab || settle_disagreement(job, error);
-    if (stated && (model->eos_token < model->vocab || model->eos_token == resumed->eos_token))
+    if (paired && (model->eos_token < model->vocab || model->eos_token == resumed->eos_token))
         return settle_disagreement(job, error);
-    if (stated)
-        warn("%s: eos_token_id is %d, which is none of the model's ids, so the tokenizer's end token, %d, is "
-             "used.",
-             path_join(options->init, "config.json").text, model->eos_token, tokenizer->eos_token);
+    if (has_config && model->eos_token != tokenizer->eos_token)
+        warn("%s: eos_token_id is %d%s, so the tokenizer's end token, %d, is used instead.",
+             path_join(options->init, "config.json").text, model->eos_token,
+             model->eos_token >= model->vocab ? ", which is none of the model's ids"
+                                              : ", but --tokenizer has another",
+             tokenizer->eos_token);
     model->eos_token = tokenizer->eos_token;
     return true;
 }

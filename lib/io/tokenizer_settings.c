@@ -74,19 +74,22 @@ static const Json *decoder_of(const Json *files) {
     return json_member(&files[TOKENIZER_CONFIG], "added_tokens_decoder");
 }
 
+// GPT-2's class gives <|endoftext|> the first three of these, unless the files say otherwise.
+static const char *const roles[] = {"bos_token", "eos_token", "unk_token",  "sep_token",
+                                    "pad_token", "cls_token", "mask_token", NULL};
+enum { GPT2_ROLES = 3 };
+
+// Where both files fill a role, special_tokens_map.json wins for the roles above, and loses for any other.
 static int file_with_role(const Json *files, const char *role) {
-    return !decoder_of(files) && json_member(&files[SPECIAL_TOKENS_MAP], role) ? SPECIAL_TOKENS_MAP
-                                                                               : TOKENIZER_CONFIG;
+    bool in_map = !decoder_of(files) && json_member(&files[SPECIAL_TOKENS_MAP], role);
+    return in_map && (is_one_of(role, roles) || !json_member(&files[TOKENIZER_CONFIG], role))
+               ? SPECIAL_TOKENS_MAP
+               : TOKENIZER_CONFIG;
 }
 
 static const Json *token_in_role(const Json *files, const char *role) {
     return json_member(&files[file_with_role(files, role)], role);
 }
-
-// GPT-2's class gives <|endoftext|> the first three of these, unless the files say otherwise.
-static const char *const roles[] = {"bos_token", "eos_token", "unk_token",  "sep_token",
-                                    "pad_token", "cls_token", "mask_token", NULL};
-enum { GPT2_ROLES = 3 };
 
 static bool has_gpt2_class(const Json *files) {
     return has(files, TOKENIZER_CONFIG) ? !has_generic_class(&files[TOKENIZER_CONFIG])
@@ -106,12 +109,14 @@ static AddedToken *find_added(TokenizerSettings *settings, const char *text) {
     return NULL;
 }
 
-// The first mention of a token decides how it is matched. `switches` may be NULL.
+// How a token is matched is decided where it is first given an id, or else by its last role. `switches` may
+// be NULL.
 static bool add(TokenizerSettings *settings, const char *text, int64_t id, const Json *switches,
                 Error *error) {
     static const char *const unfollowed[] = {"lstrip", "rstrip", "single_word"};
-    const AddedToken *known = find_added(settings, text);
-    if (known)
+    bool plain = !switches || switches->type == JSON_STRING;
+    AddedToken *known = find_added(settings, text);
+    if (known && known->id >= 0)
         return id < 0 || id == known->id ||
                BAD_INPUT(error,
                          "it gives the added token '%.80s' the id %" PRId64 ", but %s gives it %" PRId64 ".",
@@ -121,10 +126,15 @@ static bool add(TokenizerSettings *settings, const char *text, int64_t id, const
     for (int i = 0; i < COUNT_OF(unfollowed); i++)
         if (is_set(switches, unfollowed[i]))
             return BAD_INPUT(error, "the added token '%.80s' has %s set. " ONLY_GPT2, text, unfollowed[i]);
+    if (known) {
+        if (!plain || !known->named_plainly) known->normalized = is_set(switches, "normalized");
+        known->named_plainly |= plain;
+        return true;
+    }
     if (settings->added_count == MAX_ADDED_TOKENS)
         return BAD_INPUT(error, "it has over %d added tokens.", MAX_ADDED_TOKENS);
     settings->added[settings->added_count++] =
-        (AddedToken){text, id, is_set(switches, "normalized"), settings->file};
+        (AddedToken){text, id, is_set(switches, "normalized"), plain, settings->file};
     return true;
 }
 
@@ -158,12 +168,21 @@ static bool add_from_list(TokenizerSettings *settings, const Json *list, Error *
     return true;
 }
 
+// An id in added_tokens.json comes with no switches. `transformers` takes the token for a normalized one
+// unless it finds the text in one of these places.
 static bool is_special(const Json *files, const char *text) {
-    const Json *extra = token_in_role(files, extra_tokens_key(files));
-    for (const char *const *role = roles; *role; role++)
-        if (is_one_of(text, (const char *[]){text_of(token_in_role(files, *role)), NULL})) return true;
+    const char *key = extra_tokens_key(files);
+    const Json *extra = strcmp(key, "extra_special_tokens") == 0 ? token_in_role(files, key)
+                                                                 : json_member(&files[TOKENIZER_CONFIG], key);
+    for (const char *const *role = roles; *role; role++) {
+        const Json *token = token_in_role(files, *role);
+        const char *named = file_with_role(files, *role) == SPECIAL_TOKENS_MAP ? text_of(token)
+                            : token                                            ? token->text
+                                                                               : NULL;
+        if (named && strcmp(text, named) == 0) return true;
+    }
     for (int i = 0; extra && i < extra->count; i++)
-        if (is_one_of(text, (const char *[]){text_of(&extra->items[i]), NULL})) return true;
+        if (strcmp(text, extra->items[i].text) == 0) return true;
     return false;
 }
 
@@ -188,8 +207,8 @@ static bool add_other_roles(TokenizerSettings *settings, const Json *files, int 
     settings->file = file;
     for (int i = 0; i < files[file].count; i++) {
         const Json *token = &files[file].items[i];
-        if (path_ends_with(token->key, "_token") && token == token_in_role(files, token->key) &&
-            !add_special(settings, token, error))
+        if (path_ends_with(token->key, "_token") && !is_one_of(token->key, roles) &&
+            token == token_in_role(files, token->key) && !add_special(settings, token, error))
             return false;
     }
     return true;

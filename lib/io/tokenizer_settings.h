@@ -10,8 +10,9 @@
 // A text that is one token wherever it stands, such as <|endoftext|>.
 typedef struct {
     const char *text;
-    int64_t id;       // as its file states it, or -1
-    bool normalized;  // such tokens are sought only in what the others leave
+    int64_t id;          // as its file states it, or -1
+    bool normalized;     // such tokens are sought only in what the others leave
+    bool named_plainly;  // by its text alone, which counts only the first time
     int file;
 } AddedToken;
 

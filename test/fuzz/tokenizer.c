@@ -1,6 +1,6 @@
-// A text, a zero byte, and a tokenizer.json; or after the text a vocab.json, another zero byte and a
-// merges.txt. Any tokenizer that is accepted must encode the text, and do so alike when the text is cut where
-// it allows.
+// A text, and then a tokenizer's files, each after a zero byte: tokenizer.json, or vocab.json if the next is
+// not empty; merges.txt; and those with settings. Any tokenizer that is accepted must encode the text, and do
+// so alike when the text is cut where it allows.
 #include "lib/io/tokenizer.h"
 
 #include "test/fuzz/fuzz.h"
@@ -31,11 +31,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Span input = {(const char *)data, (int64_t)size};
     Bytes text = take_part(&input), json = take_part(&input);
     Tokenizer tokenizer = {0};
-    tokenizer.files[input.size ? VOCAB_JSON : TOKENIZER_JSON] = json;
-    tokenizer.files[MERGES_TXT] = bytes_copy(input.data, input.size);
+    tokenizer.files[MERGES_TXT] = take_part(&input);
+    tokenizer.files[tokenizer.files[MERGES_TXT].size ? VOCAB_JSON : TOKENIZER_JSON] = json;
+    for (int i = TOKENIZER_CONFIG; i < TOKENIZER_FILES && input.size > 0; i++)
+        tokenizer.files[i] = take_part(&input);
     Error error = {0};
-    if (verdict(tokenizer_parse(&tokenizer, "folder", &error), &error))
+    if (verdict(tokenizer_parse(&tokenizer, "folder", &error), &error)) {
         check_encoding(&tokenizer, text.data, text.size);
+        if (verdict(tokenizer_settle_end(&tokenizer, tokenizer.vocab - 1, "folder", &error), &error))
+            check_encoding(&tokenizer, text.data, text.size);
+    }
     tokenizer_free(&tokenizer);
     bytes_close(&text);
     return 0;

@@ -7,6 +7,7 @@ if ! python=$(dev/python-with transformers) || ! data/get gpt2; then
     exit
 fi
 "$python" test/transformers_check.py "$scratch" data/gpt2 || failures=1
+mkdir "$scratch/folders" && "$python" test/tokenizer_folders_check.py "$scratch/folders" || failures=1
 
 # The downloads again, with HellaSwag's conversion and with files that pass the pinned checksums.
 real=(gpt2=data/gpt2)
