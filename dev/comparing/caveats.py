@@ -1,10 +1,15 @@
 """What a reader must know before trusting a report."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
+from itertools import combinations
+from pathlib import Path
 
-from comparing.arms import Arm
+from comparing.arms import Arm, Seed, named
+from comparing.differences import about_builds, about_differences, about_settings
+from comparing.fairness import obstacle_between
 from comparing.files import read_json, write_json
-from comparing.runs import Run
+from comparing.runs import Run, read_text
+from comparing.trainer import Launches, warnings_in
 
 
 def is_exploratory(arms: list[Arm]) -> bool:
@@ -28,15 +33,51 @@ def remember_seeds(arms: list[Arm]) -> Iterator[str]:
 
 
 def about_runs(arm: Arm) -> Iterator[str]:
-    by_status: dict[str, list[str]] = {}
+    yield from arm.notes
+    by_status: dict[str, list[Seed]] = {}
     for seed, run in arm.runs.items():
         if run.unreadable_lines:
             yield f"{run.path}: {run.unreadable_lines} of its lines of metrics could not be read."
         if not run.finished:
             status = "without a validation" if run.status in ("done", "unknown") else run.status
-            by_status.setdefault(status, []).append(f"seed {seed}" if isinstance(seed, int) else seed)
+            by_status.setdefault(status, []).append(seed)
     for status, seeds in by_status.items():
-        yield f"{arm.name} gets no verdict. {status.capitalize()}: {', '.join(seeds)}."
+        yield f"{arm.name} gets no verdict. {status.capitalize()}: {named(seeds)}."
+    if "stopped early" in {run.status for run in arm.runs.values()}:
+        yield f"{arm.name}'s runs all stop early, at step {arm.lengths[0]:,}, and are judged there."
+    if len(arm.lengths) > 1:
+        lengths = ", ".join(f"{steps:,}" for steps in arm.lengths)
+        yield f"{arm.name}'s runs differ in length ({lengths} steps), so its means are of unlike runs."
+
+
+def are_identical(a: Run, b: Run) -> bool:
+    """They end together, with the same loss wherever both were validated."""
+    losses = {each.step: each.loss for each in a.validations}
+    alike = all(losses.get(each.step, each.loss) == each.loss for each in b.validations)
+    return a.finished and b.finished and a.last_step == b.last_step and alike
+
+
+def is_copy(a: Run, b: Run) -> bool:
+    """A log's four decimals may agree by chance, so there the times must too."""
+    return are_identical(a, b) and (bool(a.record) or a.validations[-1] == b.validations[-1])
+
+
+def repeats(arm: Arm, other: Arm) -> bool:
+    if seeds := [seed for seed in arm.losses if seed in other.losses]:
+        return all(are_identical(arm.runs[seed], other.runs[seed]) for seed in seeds)
+    return all(any(are_identical(a, b) for b in other.runs.values()) for a in arm.runs.values())
+
+
+def about_repeats(arms: list[Arm]) -> Iterator[str]:
+    for index, arm in enumerate(arms):
+        if twin := next((other for other in arms[:index] if repeats(arm, other)), None):
+            yield (
+                f"{arm.name}'s runs are identical to {twin.name}'s in every loss, so the options that set "
+                "it apart did nothing."
+            )
+        pairs = [pair for pair in combinations(arm.runs, 2) if is_copy(*(arm.runs[seed] for seed in pair))]
+        if copies := dict.fromkeys(seed for pair in pairs for seed in pair):
+            yield f"{arm.name} has runs that repeat each other, so its p is too small: {named(copies)}."
 
 
 def about_pairing(arm: Arm, baseline: Arm) -> Iterator[str]:
@@ -60,62 +101,37 @@ def about_tuning(arms: list[Arm]) -> Iterator[str]:
         yield f"A better rate may lie past the edge of --lrs: {', '.join(at_the_edge)}."
 
 
-def data_of(run: Run) -> Hashable:
-    if "data_fingerprint" not in run.record:
-        return None
-    held_out = "" if run.settings.get("val") else f" less its last {run.settings.get('val_fraction')}"
-    return f"{run.record['data_fingerprint']}{held_out}"
-
-
-def validation_of(run: Run) -> Hashable:
-    if "val_fingerprint" not in run.record:
-        return None
-    source = run.record["val_fingerprint"] if run.settings.get("val") else "the held-out part"
-    tokens = run.settings.get("val_tokens") or "all"
-    return f"{tokens} tokens of {source} at context {run.settings.get('context')}"
-
-
-def tokens_of(run: Run) -> Hashable:
-    tokens = run.validations[-1].tokens if run.finished else None
-    return None if tokens is None else f"{tokens:,.0f}"
-
-
-def parameters_of(run: Run) -> Hashable:
-    count = run.record.get("parameters")
-    return f"{count:,}" if isinstance(count, int) else None
-
-
-SHOULD_AGREE: dict[str, Callable[[Run], Hashable]] = {
-    "training data": data_of,
-    "validation data": validation_of,
-    "tokens trained on": tokens_of,
-    "parameter count": parameters_of,
-    "device, and so in speed": lambda run: str(run.record.get("device", "")) or None,
-    "the trainer's commit": lambda run: str(run.record.get("commit", "")) or None,
-}
-
-
-def about_differences(arms: list[Arm]) -> Iterator[str]:
-    for what, value_of in SHOULD_AGREE.items():
-        groups: dict[Hashable, dict[str, None]] = {}
-        for arm in arms:
-            for value in filter(None, map(value_of, arm.runs.values())):
-                groups.setdefault(value, {})[arm.name] = None
-        if len(groups) > 1:
-            listed = "; ".join(f"{value} ({', '.join(names)})" for value, names in groups.items())
-            yield f"The arms differ in {what}: {listed}."
-    unknown = [arm.name for arm in arms if arm.shown_runs and not arm.shown_runs[0].record]
-    if unknown and len(arms) > 1:
-        yield f"Check that these are comparable, since nothing records their data: {', '.join(unknown)}."
+def about_training(arms: list[Arm]) -> Iterator[str]:
+    """From what `compare run` kept of each run."""
+    if any(Launches.read(run.path).shared_gpu for arm in arms for run in arm.runs.values()):
+        yield "Runs shared a GPU, so their seconds and tokens/s say little of an arm's own speed."
+    said: dict[str, dict[str, None]] = {}
+    for arm in arms:
+        for log in filter(Path.is_file, (run.path / "train.log" for run in arm.runs.values())):
+            for text in warnings_in(read_text(log)):
+                said.setdefault(text, {})[arm.name] = None
+    for text, names in said.items():
+        yield f"The trainer warned ({', '.join(names)}): {text}"
 
 
 def caveats_of(arms: list[Arm]) -> Iterator[str]:
     baseline = arms[0]
     if baseline.status != "done" and len(arms) > 1:
         yield f"The baseline, {baseline.name}, is {baseline.status}, so no arm gets a verdict against it."
+    if baseline.measure == "val_bpb":
+        yield (
+            "The arms' tokenizers differ, so they are compared in bits per byte. What is counted in tokens, "
+            "or inspected, cannot be compared."
+        )
     for arm in arms:
         yield from about_runs(arm)
-        if arm is not baseline:
+        yield from about_settings(arm)
+        if arm is not baseline and (obstacle := obstacle_between(arm, baseline)):
+            yield f"{arm.name} gets no verdict against {baseline.name}: {obstacle}."
+        elif arm is not baseline:
             yield from about_pairing(arm, baseline)
+    yield from about_repeats(arms)
+    yield from about_builds(arms)
+    yield from about_training(arms)
     yield from about_differences(arms)
     yield from about_tuning(arms)

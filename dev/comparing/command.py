@@ -4,14 +4,17 @@ import argparse
 import math
 import shlex
 import sys
+from copy import deepcopy
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from comparing.console import complain, say, warn
 from comparing.files import BadInput
-from comparing.machine import find_trainer
+from comparing.planning import doubts_about, machine_for, plan_arms
 from comparing.pool import Interrupted, catch_signals
-from comparing.runner import RunsFailed, check_arms, holding, run_study
+from comparing.runner import Runner, RunsFailed, holding
 from comparing.study import Study, parse_arms
+from comparing.trainer import find_trainer, gpus_for, hash_of
 
 DEFAULT_SEEDS = 5
 EXAMPLE = """example:
@@ -20,7 +23,20 @@ EXAMPLE = """example:
   %(prog)s report runs/study"""
 
 
+class TakeLast(argparse.Action):
+    """Stores an option's value, and says so if that drops another."""
+
+    def __call__(self, _: object, arguments: argparse.Namespace, value: Any, name: str | None = None) -> None:
+        if getattr(arguments, self.dest) not in (self.default, value):
+            warn(f"{name} is given more than once, and only the last counts.")
+        setattr(arguments, self.dest, value)
+
+
 class Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.register("action", None, TakeLast)
+
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message}. See `{self.prog} --help`.")
 
@@ -65,7 +81,7 @@ def make_parser() -> Parser:
     add("--arm", action="append", default=[], help="a kind, or NAME=OPTIONS; the first is the baseline")
     add("--seeds", type=count, metavar="N", help=f"use seeds 1 to N ({DEFAULT_SEEDS})")
     add("--lrs", type=rates, default=[], metavar="A,B,C", help="first choose each arm's rate, on seed 0")
-    add("--jobs", type=count, metavar="N", help="runs at a time (one a GPU, or one a core)")
+    add("--jobs", type=count, metavar="N", help="runs at a time, as memory allows (one a GPU, or one a core)")
 
     report = commands.add_parser(
         "report",
@@ -79,7 +95,7 @@ def make_parser() -> Parser:
         nargs="+",
         type=Path,
         metavar="PATH",
-        help="a study, a run, or an llm.c or modded-nanogpt log",
+        help="a study, a run, or logs of llm.c, nanoGPT or modded-nanogpt",
     )
     add("--out", type=Path, metavar="DIR", help="where to write (a study's own folder, or else report/)")
     add("--baseline", metavar="ARM", help="the arm that the others are measured against (the first)")
@@ -109,14 +125,20 @@ def command_run(arguments: argparse.Namespace, common: list[str]) -> None:
     ):
         raise BadInput(f"{folder} holds runs that belong to no study. Choose another --out.")
     trainer = find_trainer(arguments.trainer)
-    run_bytes = check_arms(planned_study(arguments, common), trainer)
-    with holding(folder):
-        study = planned_study(arguments, common)  # again, now that nobody else can change it
-        if arguments.arm and (baseline := next(iter(study.arms))) not in parse_arms(arguments.arm[:1]):
-            print(f"note: the study keeps its arms, and {baseline} stays the baseline")
+    gpus, study = gpus_for(trainer), planned_study(arguments, common)
+    as_asked, plans = deepcopy(study), plan_arms(study, trainer, gpus)
+    with holding(folder) as held_folder:
+        if (latest := planned_study(arguments, common)) != as_asked:  # now nobody else can change it
+            study, plans = latest, plan_arms(latest, trainer, gpus)
+        for note in study.notes(next(iter(parse_arms(arguments.arm)), None), arguments.seeds):
+            say(f"note: {note}")
+        for doubt in doubts_about(study, plans):
+            warn(doubt)
+        study.trainer_sha256 = study.trainer_sha256 or hash_of(trainer)
         study.write()
-        run_study(study, trainer, arguments.jobs, run_bytes)
-    print(f"All runs have ended. `{own_name()} report {shlex.quote(str(folder))}` gives the result.")
+        machine = machine_for(study, trainer, gpus, plans, arguments.jobs)
+        Runner(study, held_folder, trainer, plans, machine).run_study()
+    say(f"All runs have ended. `{own_name()} report {shlex.quote(str(folder))}` gives the result.")
 
 
 def perform(words: list[str]) -> None:
@@ -140,7 +162,7 @@ def perform(words: list[str]) -> None:
 
 
 def stop(status: int, message: object) -> NoReturn:
-    print(f"compare: {message}", file=sys.stderr)
+    complain(f"compare: {message}")
     sys.exit(status)
 
 

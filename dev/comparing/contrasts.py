@@ -3,9 +3,11 @@
 import math
 import re
 from dataclasses import asdict
+from itertools import combinations
 from statistics import fmean
 
 from comparing.arms import Arm, Seed
+from comparing.fairness import obstacle_between
 from comparing.files import BadInput, Json
 from comparing.significance import Comparison, compare_family
 
@@ -47,9 +49,14 @@ def has_status(contrast: Contrast, status: str) -> bool:
     return any(arm.status == status for _, arm in contrast)
 
 
+def obstacle_to(contrast: Contrast) -> str | None:
+    obstacles = (obstacle_between(arm, other) for (_, arm), (_, other) in combinations(contrast, 2))
+    return next(filter(None, obstacles), None)
+
+
 def without_a_test(contrast: Contrast) -> Comparison:
     """The runs that did not diverge are no fair sample, and a study that is still going is not judged."""
-    if has_status(contrast, "diverged"):
+    if has_status(contrast, "diverged") or obstacle_to(contrast):
         return Comparison()
     if has_status(contrast, "unfinished"):
         return Comparison(fmean(by_seed(contrast)) if shared_seeds(contrast) else None)
@@ -62,9 +69,14 @@ def judge(contrasts: dict[str, Contrast]) -> dict[str, Json]:
     family = {
         name: by_seed(contrast)
         for name, contrast in contrasts.items()
-        if shared_seeds(contrast) and all(arm.status == "done" for _, arm in contrast)
+        if shared_seeds(contrast)
+        and all(arm.status == "done" for _, arm in contrast)
+        and not obstacle_to(contrast)
     }
     tested = compare_family(family)
+    for name, differences in family.items():
+        if not any(differences):  # no number of seeds would tell these apart
+            tested[name].verdict = "identical"
     return {
         name: {**asdict(tested.get(name) or without_a_test(contrast)), "pairs": len(shared_seeds(contrast))}
         for name, contrast in contrasts.items()

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,31 @@ def read_json(path: Path) -> Json:
     return value
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
-    """An interruption leaves the old file or the new one, never a part."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
-    os.replace(partial, path)
+def write_together(contents: dict[Path, str | bytes]) -> None:
+    """No file is replaced until all the new ones are on the disk, so a failure leaves the old ones whole."""
+    partials = {path: path.with_name(f".{path.name}.{os.getpid()}.partial") for path in contents}
+    try:
+        for path, content in contents.items():
+            with partials[path].open("wb") as file:
+                file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, partial in partials.items():
+            os.replace(partial, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        for partial in partials.values():
+            with suppress(OSError):
+                partial.unlink()
+
+
+def as_json(value: Json) -> str:
+    return json.dumps(value, indent=2, allow_nan=False) + "\n"
 
 
 def write_json(path: Path, value: Json) -> None:
-    write_whole(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+    write_together({path: as_json(value)})
 
 
 def check_format(path: Path, stored: Json, newest: int) -> None:

@@ -6,7 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from comparing.files import BadInput, Json, read_json, write_json
-from comparing.machine import Slot, without_launcher
+from comparing.machine import Slot
+from comparing.runs import values_of
+from comparing.trainer import without_launcher
 
 INSPECTED_TOKENS = 32768
 
@@ -23,7 +25,11 @@ def ask_trainer(folder: Path, trainer: list[str], slot: Slot) -> Json:
     checkpoint, record = checkpoint_of(folder), read_json(folder / "run.json")
     settings = record.get("settings", {})
     data = ["val"] if settings.get("val") else ["train", "val_fraction"]
-    options = [f"--{key.replace('_', '-')}={settings.get(key)}" for key in [*data, "context", "batch"]]
+    options = [
+        f"--{key.replace('_', '-')}={value}"
+        for key in [*data, "token_type", "context", "batch"]
+        for value in values_of(settings.get(key))
+    ]
     options += [
         f"--init={folder / 'latest'}",
         f"--val-tokens={INSPECTED_TOKENS}",
@@ -34,7 +40,10 @@ def ask_trainer(folder: Path, trainer: list[str], slot: Slot) -> Json:
     )
     if asked.returncode != 0:
         raise BadInput("".join(asked.stderr.decode(errors="replace").splitlines()[-1:]) or "inspect failed")
-    answer: Json = json.loads(asked.stdout)
+    try:
+        answer: Json = json.loads(asked.stdout)
+    except ValueError as error:
+        raise BadInput(f"{trainer[-1]} does not answer `inspect` as a trainer does") from error
     if answer["fingerprint"] != record.get("val_fingerprint" if data == ["val"] else "data_fingerprint"):
         raise BadInput(f"{settings[data[0]]} is not the data that it was trained with")
     return {**answer, "checkpoint": checkpoint}

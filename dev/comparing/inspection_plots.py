@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 
 from comparing.arms import Arm
 from comparing.drawing import BLUE, Plot, add_legend, finish, label_of, panels, shortened, style_of
+from comparing.fairness import same_tokens
 from comparing.files import Json
 
 LAYER_TITLES = {
@@ -119,7 +120,7 @@ def plot_positions(arms: list[Arm], inspected: list[int]) -> Plot:
     for index in inspected:
         ends, losses = loss_by_span(arms[index])
         whole.plot(ends, losses, **style_of(index))
-        if ends == first_ends:
+        if ends == first_ends and same_tokens(arms[index], arms[inspected[0]]):
             gap.plot(ends, np.subtract(losses, first_losses), **style_of(index))
     for axes, label in ((whole, "loss"), (gap, f"loss minus that of {shortened(arms[inspected[0]].name)}")):
         axes.set_xscale("log", base=2)
@@ -127,7 +128,7 @@ def plot_positions(arms: list[Arm], inspected: list[int]) -> Plot:
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set(xlabel="tokens of context", ylabel=label)
     add_legend(figure, arms, inspected)
-    note = "Each point is the mean over the positions since the point before."
+    note = "Each point is the mean over the positions since the point before, in nats a token."
     return finish(figure, "positions", "Loss by position", note)
 
 

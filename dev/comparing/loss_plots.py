@@ -25,11 +25,13 @@ from comparing.drawing import (
     shortened,
     style_of,
 )
+from comparing.fairness import obstacle_between
 from comparing.files import Json
 from comparing.significance import half_interval
 from comparing.summary import mean_of
 
 AXIS_LABELS = {"tokens": "tokens", "step": "steps", "seconds": "seconds of training"}
+MEASURE_LABELS = {"val_loss": "loss", "val_bpb": "bits per byte"}
 VERDICT_STYLES = {"better": (BLUE, "<"), "worse": (VERMILION, ">")}
 
 
@@ -69,7 +71,8 @@ def plot_verdicts(arms: list[Arm], summary: Json) -> Iterator[Plot]:
     axes.axvline(0, color="black", linewidth=1)
     axes.set_yticks(range(len(others)), map(label_of, others))
     axes.set_ylim(len(others) - 0.4, -0.6)
-    axes.set_xlabel(f"final validation loss minus that of {shortened(arms[0].name)} (left is better)")
+    measure = MEASURE_LABELS[arms[0].measure]
+    axes.set_xlabel(f"final validation {measure} minus that of {shortened(arms[0].name)} (left is better)")
     note = "The mean difference with its 95% interval, and a tick for each seed. Verdicts are Holm-corrected."
     yield finish(figure, "verdicts", "Final difference from the baseline", note)
 
@@ -95,9 +98,7 @@ def zoom_to_end(axes: Axes, curves: list[list[Point]], axis: str, share: float) 
 
 
 def plot_losses(arms: list[Arm], axis: str) -> Iterator[Plot]:
-    curves = {
-        index: points for index, arm in enumerate(arms) if knows(points := points_of(arm.shown_runs), axis)
-    }
+    curves = {index: points for index, arm in enumerate(arms) if knows(points := points_of(arm), axis)}
     if not curves:
         return
     # One wild arm must not squeeze the others into a line.
@@ -109,9 +110,11 @@ def plot_losses(arms: list[Arm], axis: str) -> Iterator[Plot]:
         zoom_to_end(axes, sound or list(curves.values()), axis, share)
         tidy_x_axis(axes, 5)
         axes.set(title=title, xlabel=AXIS_LABELS[axis])
-    whole.set_ylabel("validation loss")
+    whole.set_ylabel(f"validation {MEASURE_LABELS[arms[0].measure]}")
     add_legend(figure, arms, sorted(curves, key=lambda index: -curves[index][-1].loss), "highest loss first")
     note = "The mean over the seeds, in a band from the lowest to the highest."
+    if unlike := [arms[index].name for index in curves if obstacle_between(arms[index], arms[0])]:
+        note += f" Not comparable with the baseline: {', '.join(unlike)}."
     if absent := [arm.name for index, arm in enumerate(arms) if index not in curves]:
         note += f" Left out for lack of {AXIS_LABELS[axis]}: {', '.join(absent)}."
     yield finish(figure, f"loss_by_{axis}", f"Loss against {AXIS_LABELS[axis]}", note)
@@ -135,10 +138,12 @@ def plot_differences(arms: list[Arm], axis: str) -> Iterator[Plot]:
         axes.set_title(label_of(arm))
         tidy_x_axis(axes, 4)
     figure.supxlabel(AXIS_LABELS[axis], fontsize=10)
-    figure.supylabel(f"loss minus that of {shortened(arms[0].name)}", fontsize=10)
+    figure.supylabel(
+        f"{MEASURE_LABELS[arms[0].measure]} minus that of {shortened(arms[0].name)}", fontsize=10
+    )
     note = "Under the same seed, with a 95% interval at each point. Below the line is better. Scales differ."
     if absent := [arm.name for arm in arms[1:] if all(arm is not shown for shown, _ in found)]:
-        note += f" Never validated at the same point as the baseline: {', '.join(absent)}."
+        note += f" Never validated like the baseline at the same point: {', '.join(absent)}."
     yield finish(figure, "differences", "Difference from the baseline over time", note)
 
 
@@ -153,7 +158,7 @@ def lambdas_by_layer(points: list[Point]) -> dict[int, list[float]]:
 
 
 def plot_lambdas(arms: list[Arm], axis: str) -> Iterator[Plot]:
-    curves = [(arm, points_of(arm.shown_runs)) for arm in arms]
+    curves = [(arm, points_of(arm)) for arm in arms]
     found = [(arm, points, layers) for arm, points in curves if (layers := lambdas_by_layer(points))]
     if not found:
         return
@@ -178,7 +183,7 @@ def plot_lambdas(arms: list[Arm], axis: str) -> Iterator[Plot]:
 
 
 def loss_plots(arms: list[Arm], summary: Json) -> Iterator[Plot]:
-    curves = [points_of(arm.shown_runs) for arm in arms]
+    curves = [points_of(arm) for arm in arms]
     axis = "tokens" if all(knows(points, "tokens") for points in curves if points) else "step"
     yield from plot_verdicts(arms, summary)
     yield from plot_losses(arms, axis)

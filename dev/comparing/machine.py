@@ -1,23 +1,26 @@
-"""Which trainer to run, and how to share this machine among several of them."""
+"""How runs share this machine: which of them goes where, how many at a time, and with how many threads."""
 
+import math
 import os
-import shlex
-import shutil
-import subprocess
-from dataclasses import dataclass
-from pathlib import Path
+from collections import Counter
+from copy import deepcopy
+from dataclasses import dataclass, field
 
-from comparing.files import BadInput
+from comparing.gpus import MIB, Gpu
+from comparing.quotas import usable_cores, usable_memory
 
-ROOT = Path(__file__).resolve().parents[2]  # holds the programs, in a checkout and when installed
+# What a process takes of a GPU beyond the trainer's plan.
+CONTEXT_BYTES = 768 * MIB  # an allowance for CUDA's context and cuBLASLt's
+MOST_HELD_BACK = 768 * MIB  # by cuda_free_bytes in lib/cuda/memory.cu, or a sixteenth of what is free
 
 
 @dataclass(frozen=True)
 class Slot:
-    """Room for one run at a time."""
+    """What one run is given."""
 
     gpu: str | None = None
     threads: int = 0  # 0 leaves it to the trainer
+    shares_gpu: bool = False
 
     def environment(self) -> dict[str, str]:
         # Threads that spin while they wait make runs that share the cores many times slower.
@@ -25,57 +28,77 @@ class Slot:
         return environment if self.gpu is None else {**environment, "CUDA_VISIBLE_DEVICES": self.gpu}
 
 
-def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES would name each."""
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        names = [name.strip() for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",")] + [""]
-        return names[: min(names.index(end) for end in ("", "-1") if end in names)]  # CUDA stops there too
-    if not shutil.which("nvidia-smi"):
-        return []
-    asked = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True)
-    return asked.stdout.decode().split() if asked.returncode == 0 else []
+@dataclass(eq=False)
+class Device:
+    """A GPU, or the CPU. A run is known here only by its plan: the bytes that --dry-run gives."""
+
+    gpu: str | None = None
+    free_bytes: float = math.inf
+    overhead_bytes: float = 0  # for each process
+    most_runs: float = math.inf
+    plans: list[int] = field(default_factory=list)  # of the runs that are on it
+
+    def holds(self, plans: list[int]) -> bool:
+        return (
+            len(plans) <= self.most_runs and sum(plans) + len(plans) * self.overhead_bytes <= self.free_bytes
+        )
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+@dataclass
+class Machine:
+    devices: list[Device]
+    jobs: int  # the most runs at a time
+    threads: int = 0  # of each
+
+    def homes_of(self, plan: int) -> list[Device]:
+        """Where a run could go if it were alone. If it fits nowhere, the trainer is the one to say so."""
+        roomy = [device for device in self.devices if device.holds([plan])]
+        return roomy or [device for device in self.devices if plan <= device.free_bytes] or self.devices
+
+    def place_next(self, waiting: list[int]) -> tuple[int, Device] | None:
+        """Gives one of the waiting plans a device, if any can start now, and returns its index.
+
+        Runs start in order. One may pass another only on a device that is too small for that other.
+        """
+        if sum(len(device.plans) for device in self.devices) >= self.jobs:
+            return None
+        awaited: list[Device] = []
+        for index, plan in enumerate(waiting):
+            homes = [device for device in self.homes_of(plan) if device not in awaited]
+            if ready := [each for each in homes if not each.plans or each.holds([*each.plans, plan])]:
+                # Of the least busy, the smallest: that keeps the larger for the runs that need it.
+                device = min(ready, key=lambda each: (len(each.plans), each.free_bytes))
+                device.plans.append(plan)
+                return index, device
+            awaited += homes
+        return None
+
+    def at_a_time(self, plans: list[int]) -> int:
+        """How many of these would start at once."""
+        trial, waiting = deepcopy(self), list(plans)
+        while placed := trial.place_next(waiting):
+            del waiting[placed[0]]
+        return max(1, len(plans) - len(waiting))
+
+    def slot_on(self, device: Device) -> Slot:
+        return Slot(device.gpu, self.threads, device.gpu is not None and len(device.plans) > 1)
 
 
-def find_trainer(given: str | None) -> list[str]:
-    """The words that start the trainer: train_gpt2cu where there is a GPU, and otherwise train_gpt2."""
-    if given is not None:
-        try:
-            words = shlex.split(given)
-        except ValueError as error:
-            raise BadInput(f"--trainer {given!r}: {error}.") from error
-        if not words or not shutil.which(words[0]):
-            raise BadInput(
-                f"--trainer {given!r} is not a program. Give the path of train_gpt2 or train_gpt2cu."
-            )
-        return words
-    for name in ["train_gpt2cu", "train_gpt2"] if visible_gpus() else ["train_gpt2"]:
-        if found := shutil.which(ROOT / name):
-            return [str(found)]
-    raise BadInput(f"{ROOT / 'train_gpt2'} is not built. Run `make`, or give --trainer.")
+def device_of(gpu: Gpu, most_runs: float) -> Device:
+    overhead = CONTEXT_BYTES + min(MOST_HELD_BACK, gpu.free_bytes / 16)
+    return Device(gpu.name, gpu.free_bytes, overhead, 1 if gpu.exclusive else most_runs)
 
 
-def without_launcher(trainer: list[str]) -> list[str]:
-    """The program alone, if mpirun or srun starts it."""
-    return trainer[-1:] if Path(trainer[0]).name in ("mpirun", "mpiexec", "srun") else trainer
+def share_machine(gpus: list[Gpu], plans: list[int], jobs: int | None, threads: int) -> Machine:
+    """By default a run on each GPU. On the CPU, many runs with few threads finish sooner than the reverse.
 
-
-def share_machine(
-    trainer: list[str], runs: int, jobs: int | None, threads: int, run_bytes: int
-) -> list[Slot]:
-    """A slot for each GPU. On the CPU, many runs with few threads each finish sooner than the reverse.
-
-    `jobs` and `threads` are the user's wishes, if any.
+    `plans` has an entry for each run of the study. `jobs` and `threads` are the user's wishes, if any.
     """
-    if without_launcher(trainer) != trainer:
-        return [Slot(None, threads)] * (jobs or 1)  # the ranks divide the GPUs and cores among themselves
-    gpus = visible_gpus() if any(word.endswith("train_gpt2cu") for word in trainer) else []
     if gpus:
-        count = jobs or len(gpus)
-        return [Slot(gpus[i % len(gpus)], max(1, usable_cores() // count)) for i in range(count)]
-    half_the_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    count = jobs or max(1, min(runs, usable_cores() // max(1, threads), half_the_memory // max(1, run_bytes)))
-    return [Slot(None, threads or max(1, usable_cores() // count))] * count
+        devices = [device_of(gpu, jobs or times_listed) for gpu, times_listed in Counter(gpus).items()]
+        machine = Machine(devices, jobs or len(gpus))
+    else:
+        fitting = min(usable_cores() // max(1, threads), usable_memory() // 2 // max(1, *plans))
+        machine = Machine([Device(None, usable_memory())], jobs or max(1, fitting))
+    machine.threads = threads or max(1, usable_cores() // machine.at_a_time(plans))
+    return machine

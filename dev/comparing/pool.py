@@ -1,4 +1,4 @@
-"""Runs commands side by side, one in each slot, and shows how far they are."""
+"""Runs commands side by side, as the machine has room, and shows how far they are."""
 
 import math
 import re
@@ -11,7 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from comparing.machine import Slot
+from comparing.console import say
+from comparing.machine import Device, Machine, Slot
 
 DIVERGED = 3  # the trainer's exit status
 
@@ -24,8 +25,10 @@ class Interrupted(Exception):
 @dataclass
 class Training:
     label: str
-    command: list[str]  # without --threads
+    command: list[str]
     folder: Path
+    memory_bytes: int
+    beforehand: Callable[[Slot], None]
     afterwards: Callable[[Slot], None] | None = None
 
     @property
@@ -33,10 +36,10 @@ class Training:
         return self.folder / "train.log"
 
     def start(self, slot: Slot) -> "subprocess.Popen[bytes]":
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.beforehand(slot)
         with self.log.open("ab") as log:
             return subprocess.Popen(
-                [*self.command, "--threads", str(slot.threads)],
+                self.command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -68,10 +71,10 @@ class Progress:
     def __init__(self, total: int, slots: int) -> None:
         self.total, self.slots, self.ended = total, slots, 0
         self.began = self.shown = time.monotonic()
-        self.on_terminal = sys.stdout.isatty()
+        self.on_terminal = sys.stdout is not None and sys.stdout.isatty()
 
     def say(self, text: str, end: str = "\n") -> None:
-        print("\r\033[K" if self.on_terminal else "", text, sep="", end=end, flush=True)
+        say(("\r\033[K" if self.on_terminal else "") + text, end)
         self.shown = time.monotonic()
 
     def show_running(self, trainings: list[Training]) -> None:
@@ -104,30 +107,30 @@ def catch_signals(heed: Callable[[int], None] = raise_interrupted) -> None:
             signal.signal(number, lambda caught, _frame: heed(caught))
 
 
-def train_all(trainings: list[Training], slots: list[Slot]) -> list[Training]:
+def train_all(trainings: list[Training], machine: Machine) -> list[Training]:
     """Returns those that failed. A diverged run is a result, not a failure."""
-    waiting, free, failed = trainings[::-1], slots[::-1], []
-    running: dict[subprocess.Popen[bytes], tuple[Training, Slot]] = {}
-    progress = Progress(len(trainings), len(slots))
+    waiting, failed = list(trainings), []
+    running: dict[subprocess.Popen[bytes], tuple[Training, Device]] = {}
+    progress = Progress(len(trainings), machine.at_a_time([each.memory_bytes for each in trainings]))
     signals: list[int] = []
     catch_signals(signals.append)  # an exception at any moment could lose a process that has just started
     try:
         while waiting or running:
-            while waiting and free:
-                training, slot = waiting.pop(), free.pop()
-                running[training.start(slot)] = training, slot
+            while not signals and (placed := machine.place_next([each.memory_bytes for each in waiting])):
+                training, device = waiting.pop(placed[0]), placed[1]
+                running[training.start(machine.slot_on(device))] = training, device
             time.sleep(0.02)
             ended = [process for process in running if process.poll() is not None]
             if signals:
                 break  # Ctrl-C reaches the runs too, and is no failure of theirs
             for process in ended:
-                training, slot = running.pop(process)
+                training, device = running.pop(process)
                 if process.returncode == 0 and training.afterwards:
-                    training.afterwards(slot)
+                    training.afterwards(machine.slot_on(device))
                 if process.returncode not in (0, DIVERGED):
                     failed.append(training)
                 progress.show_end(training, process.returncode)
-                free.append(slot)
+                device.plans.remove(training.memory_bytes)
             progress.show_running([training for training, _ in running.values()])
     finally:
         for process in running:

@@ -1,20 +1,22 @@
-"""`compare run`: checks a study's arms, tunes their rates, and trains whatever is missing."""
+"""`compare run`: tunes the rates of a study's arms, and trains whatever is missing."""
 
 import fcntl
-import json
 import os
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from comparing.console import say, warn
 from comparing.files import BadInput
 from comparing.inspection import keep_inspection
-from comparing.machine import Slot, share_machine
+from comparing.machine import Machine, Slot
+from comparing.planning import threads_of
 from comparing.pool import Training, train_all
 from comparing.runs import read_folder, status_of
-from comparing.study import TUNING_SEED, Study, option_value
+from comparing.study import TUNING_SEED, Study
+from comparing.trainer import Plan, hash_of, record_launch
 
 
 class RunsFailed(Exception):
@@ -22,8 +24,8 @@ class RunsFailed(Exception):
 
 
 @contextmanager
-def holding(folder: Path) -> Iterator[None]:
-    """One `compare run` at a time works in a folder."""
+def holding(folder: Path) -> Iterator[os.stat_result]:
+    """One `compare run` at a time works in a folder. Gives what tells that folder from any other."""
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -35,66 +37,92 @@ def holding(folder: Path) -> Iterator[None]:
             ) from error
         except OSError:
             pass  # some network file systems have no locks
-        yield
+        yield os.fstat(descriptor)
     finally:
         os.close(descriptor)
 
 
-def check_arms(study: Study, trainer: list[str]) -> int:
-    """Has the trainer plan each arm, so that a mistake shows now. Returns the most memory that one needs."""
-    most_bytes = 0
-    for arm in study.arms:
-        planned = subprocess.run([*trainer, *study.options_of(arm), "--dry-run"], capture_output=True)
-        if planned.returncode != 0:
-            raise BadInput(f"arm {arm}: {planned.stderr.decode(errors='replace').strip()}")
-        try:
-            most_bytes = max(most_bytes, json.loads(planned.stdout)["memory_bytes"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise BadInput(f"{trainer[-1]} does not answer --dry-run as a trainer does.") from error
-    return most_bytes
+@dataclass
+class Runner:
+    study: Study
+    held_folder: os.stat_result
+    trainer: list[str]
+    plans: dict[str, Plan]
+    machine: Machine
+    other_builds: set[str] = field(default_factory=set)  # that the user has been told of
 
+    def check_folder(self) -> None:
+        """Runs are started by their paths, which must not lead into some other study."""
+        folder = self.study.folder
+        if not folder.exists() or not os.path.samestat(folder.stat(), self.held_folder):
+            raise RunsFailed(
+                f"{folder} was moved or replaced, so the study stops. To go on, give --out its new place."
+            )
 
-def training_of(study: Study, trainer: list[str], arm: str, seed: int, lr: float | None) -> Training:
-    tuning = seed == TUNING_SEED
-    folder = study.tuning_folder(arm, lr) if tuning and lr else study.run_folder(arm, seed)
-    command = [*trainer, "--sample-every", "0", *study.options_of(arm), *(["--lr", repr(lr)] if lr else [])]
-    command += ["--seed", str(seed), "--out", str(folder), "--resume"]
-    if tuning:
-        return Training(f"{arm} lr {lr}", command, folder)
-    return Training(f"{arm} seed {seed}", command, folder, partial(keep_inspection, folder, trainer))
+    def before_run(self, folder: Path, slot: Slot) -> None:
+        """The trainer is hashed for each run, since `make` may replace it at any time."""
+        self.check_folder()
+        sha256 = hash_of(self.trainer)
+        if sha256 != self.study.trainer_sha256 and sha256 not in self.other_builds:
+            self.other_builds.add(sha256)
+            warn(
+                "the trainer is not the build that this study began with. If its arithmetic has changed, "
+                "stop and choose another --out. The report will say which build trained which runs."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        record_launch(folder, sha256, slot)
 
+    def after_run(self, folder: Path, slot: Slot) -> None:
+        self.check_folder()
+        keep_inspection(folder, self.trainer, slot)
 
-def train_missing(what: str, trainings: list[Training], slots: list[Slot]) -> None:
-    missing = [each for each in trainings if status_of(each.folder) not in ("done", "diverged")]
-    print(f"{what}: {len(missing)} of {len(trainings)} runs to do, {len(slots)} at a time", flush=True)
-    if failed := train_all(missing, slots):
-        raise RunsFailed(
-            f"{len(failed)} of the runs failed; see {failed[0].log}. Repeat the command to try again."
+    def training_of(self, arm: str, seed: int, lr: float | None) -> Training:
+        study, tuning = self.study, seed == TUNING_SEED
+        folder = study.tuning_folder(arm, lr) if tuning and lr else study.run_folder(arm, seed)
+        command = [*self.trainer, "--sample-every", "0", *study.options_of(arm)]
+        command += ["--lr", repr(lr)] if lr else []
+        command += [] if threads_of(study, arm) else ["--threads", str(self.machine.threads)]
+        command += ["--seed", str(seed), "--out", str(folder), "--resume"]
+        return Training(
+            f"{arm} lr {lr}" if tuning else f"{arm} seed {seed}",
+            command,
+            folder,
+            self.plans[arm].memory_bytes,
+            partial(self.before_run, folder),
+            None if tuning else partial(self.after_run, folder),
         )
+
+    def train_missing(self, what: str, trainings: list[Training]) -> None:
+        missing = [each for each in trainings if status_of(each.folder) not in ("done", "diverged")]
+        at_a_time = self.machine.at_a_time([each.memory_bytes for each in missing])
+        say(f"{what}: {len(missing)} of {len(trainings)} runs to do, {at_a_time} at a time")
+        failed = train_all(missing, self.machine)
+        self.check_folder()
+        if failed:
+            raise RunsFailed(
+                f"{len(failed)} of the runs failed; see {failed[0].log}. Repeat the command to try again."
+            )
+
+    def tune(self) -> dict[str, float]:
+        study = self.study
+        trainings = [self.training_of(arm, TUNING_SEED, lr) for lr in study.lrs for arm in study.arms]
+        self.train_missing("tuning", trainings)
+        rates = {arm: best_rate(study, arm) for arm in study.arms}
+        say("rates: " + ", ".join(f"{arm} {lr}" for arm, lr in rates.items()))
+        return rates
+
+    def run_study(self) -> None:
+        rates = self.tune() if self.study.lrs else {}
+        # Seed by seed, so that a machine that slows down for an hour slows every arm alike.
+        trainings = [
+            self.training_of(arm, seed, rates.get(arm))
+            for seed in self.study.seed_numbers()
+            for arm in self.study.arms
+        ]
+        self.train_missing("comparing", trainings)
 
 
 def best_rate(study: Study, arm: str) -> float:
     """The one with the lowest final loss. If all diverged, the smallest."""
     losses = {lr: read_folder(study.tuning_folder(arm, lr)).final_loss for lr in study.lrs}
     return min(((loss, lr) for lr, loss in losses.items() if loss is not None), default=(0, study.lrs[0]))[1]
-
-
-def tune(study: Study, trainer: list[str], slots: list[Slot]) -> dict[str, float]:
-    trainings = [training_of(study, trainer, arm, TUNING_SEED, lr) for lr in study.lrs for arm in study.arms]
-    train_missing("tuning", trainings, slots)
-    rates = {arm: best_rate(study, arm) for arm in study.arms}
-    print("rates: " + ", ".join(f"{arm} {lr}" for arm, lr in rates.items()), flush=True)
-    return rates
-
-
-def run_study(study: Study, trainer: list[str], jobs: int | None, run_bytes: int) -> None:
-    threads = max(int(option_value(study.options_of(arm), "--threads") or 0) for arm in study.arms)
-    slots = share_machine(trainer, len(study.arms) * study.seeds, jobs, threads, run_bytes)
-    rates = tune(study, trainer, slots) if study.lrs else {}
-    # Seed by seed, so that a machine that slows down for an hour slows every arm alike.
-    trainings = [
-        training_of(study, trainer, arm, seed, rates.get(arm))
-        for seed in study.seed_numbers()
-        for arm in study.arms
-    ]
-    train_missing("comparing", trainings, slots)

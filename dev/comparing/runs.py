@@ -1,8 +1,7 @@
-"""Reads one run: a run's folder, llm.c's main.log or a modded-nanogpt log. It may be unfinished."""
+"""What is known of one run, and reading that from its folder. It may be unfinished."""
 
 import json
 import math
-import re
 import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,16 +19,22 @@ class Validation:
     tokens: float | None = None  # other trainers' logs lack these
     seconds: float | None = None
     lambdas: list[float | None] = field(default_factory=list)  # by layer
+    bits_per_byte: float | None = None
+
+    def value(self, measure: str) -> float | None:
+        """By its key in metrics.jsonl."""
+        return self.bits_per_byte if measure == "val_bpb" else self.loss
 
 
 @dataclass
 class Run:
     path: Path
-    status: str  # done, diverged, missing, running or interrupted; a log that does not say is unknown
+    status: str  # done, diverged, missing, running or interrupted; a log's also stopped early or unknown
     validations: list[Validation] = field(default_factory=list)
     record: Json = field(default_factory=dict)  # run.json
     tokens_per_second: float | None = None
     unreadable_lines: int = 0
+    latest_step: int | None = None  # on any line of a log
 
     @property
     def settings(self) -> Json:
@@ -38,7 +43,12 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return bool(self.validations) and self.status in ("done", "unknown")
+        return bool(self.validations) and self.status in ("done", "stopped early", "unknown")
+
+    @property
+    def last_step(self) -> int | None:
+        """That was validated."""
+        return self.validations[-1].step if self.validations else None
 
     @property
     def final_loss(self) -> float | None:
@@ -51,18 +61,23 @@ def number(value: Any) -> float | None:
     return float(value) if is_number and abs(value) < 1e300 else None
 
 
+def values_of(setting: object) -> list[object]:
+    """An option that was repeated is stored as a list."""
+    return [] if setting is None else setting if isinstance(setting, list) else [setting]
+
+
 def in_order(validations: list[Validation]) -> list[Validation]:
-    """A resumed llm.c run repeats steps. The later line is the one that led on."""
+    """Where a step is repeated, the later line is the one that led on."""
     return sorted({each.step: each for each in validations}.values(), key=lambda each: each.step)
 
 
-def read_lines(path: Path) -> list[str]:
+def read_text(path: Path) -> str:
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.") from error
     is_utf16 = raw[:2] in (b"\xff\xfe", b"\xfe\xff")  # as PowerShell's `>` writes
-    return raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").splitlines()
+    return raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
 def finish_reading(run: Run, validations: list[Validation]) -> Run:
@@ -70,9 +85,6 @@ def finish_reading(run: Run, validations: list[Validation]) -> Run:
     if not all(math.isfinite(each.loss) for each in in_order(validations)):
         run.status = "diverged"
     return run
-
-
-# ---- A run's folder
 
 
 def status_of(folder: Path) -> str:
@@ -96,6 +108,7 @@ def validation_of(line: Json) -> Validation:
         number(line.get("tokens")),
         number(line.get("seconds")),
         [number(value) for value in lambdas] if isinstance(lambdas, list) else [],
+        number(line.get("val_bpb")),
     )
 
 
@@ -117,8 +130,8 @@ def read_folder(folder: Path) -> Run:
     record = read_json(record_path) if record_path.exists() else {}
     check_format(record_path, record, RUN_FORMAT)
     run = Run(folder, str(record.get("status", "unknown")), record=record)
-    texts = [text for text in read_lines(metrics_path) if text.strip()] if metrics_path.exists() else []
-    parsed = list(map(parse_metrics, texts))
+    texts = read_text(metrics_path).splitlines() if metrics_path.exists() else []
+    parsed = [parse_metrics(text) for text in texts if text.strip()]
     if run.status != "done" and parsed and parsed[-1] is None:
         parsed.pop()  # the line that is being written
     lines = [line for line in parsed if line is not None]
@@ -129,32 +142,3 @@ def read_folder(folder: Path) -> Run:
     if run.status == "done" and last_step < (number(run.settings.get("steps")) or 0):
         run.status = "without a final validation"
     return run
-
-
-# ---- Other trainers' logs
-
-# From the line's start, and with digits, since a modded-nanogpt log begins with its script's source.
-LOSS = r"(?P<loss>-?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf))(?!\S)"
-LLMC_LINE = re.compile(rf"\s*s:(?P<step>\d+)\s+tel:{LOSS}", re.IGNORECASE)
-MODDED_LINE = re.compile(rf"\s*step:(?P<step>\d+)/(?P<steps>\d+)\s+val_loss:{LOSS}", re.IGNORECASE)
-TRAIN_TIME = re.compile(r"\btrain_time:(\d+(?:\.\d*)?)(ms|s)\b")
-
-
-def read_log(path: Path, tokens_per_step: int | None) -> Run:
-    run, validations = Run(path, "unknown"), []
-    for line in read_lines(path):
-        if not (found := LLMC_LINE.match(line) or MODDED_LINE.match(line)):
-            continue
-        step, time = int(found["step"]), TRAIN_TIME.search(line)
-        seconds = float(time[1]) / (1000 if time[2] == "ms" else 1) if time else None
-        tokens = step * tokens_per_step if tokens_per_step else None
-        validations.append(Validation(step, float(found["loss"]), tokens, seconds))
-        if "steps" in found.groupdict():
-            run.status = "done" if step == int(found["steps"]) else "interrupted"
-        run.tokens_per_second = tokens / seconds if tokens and seconds else None
-    if not validations:
-        raise BadInput(
-            f"{path}: it has no validation line of llm.c (`s:250 tel:6.17`) or of modded-nanogpt "
-            "(`step:125/1750 val_loss:4.63`). Give such a log, or a run's folder."
-        )
-    return finish_reading(run, validations)

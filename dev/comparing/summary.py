@@ -8,7 +8,7 @@ from comparing.arms import Arm
 from comparing.contrasts import Contrast, judge
 from comparing.curves import percent_to_reach
 from comparing.files import Json
-from comparing.runs import number
+from comparing.runs import Run, number
 from comparing.significance import Comparison, p_below
 
 FORMAT = 1
@@ -21,19 +21,41 @@ def mean_of(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
+def mean_and_spread(values: list[float | None]) -> tuple[float | None, float | None]:
+    """Of all the values or none: a mean over some of the runs would pass for that of all."""
+    known = [value for value in values if value is not None]
+    if not known or len(known) < len(values):
+        return None, None
+    return fmean(known), stdev(known) if len(known) > 1 else None
+
+
+def describe_run(run: Run) -> Json:
+    last = run.validations[-1] if run.finished else None
+    return {
+        "status": run.status,
+        "val_loss": run.final_loss,
+        "val_bpb": last.bits_per_byte if last else None,
+        "step": run.last_step,
+        "seconds": last.seconds if last else None,
+    }
+
+
 def describe_losses(arm: Arm, target: float | None) -> Json:
     """An arm with no finished run shows its latest loss. One with a diverged run shows none."""
     latest = [run.validations[-1] for run in arm.shown_runs] if arm.status != "diverged" else []
     losses = [each.loss for each in latest]
+    loss, spread = mean_and_spread([*losses])
+    bits, bits_spread = mean_and_spread([each.bits_per_byte for each in latest])
     testable = arm.status == "done" and len(losses) > 1
     return {
         "status": arm.status,
-        "runs": {
-            str(seed): {"status": run.status, "val_loss": run.final_loss} for seed, run in arm.runs.items()
-        },
-        "step": latest[0].step if latest else None,
-        "val_loss": mean_of(losses),
-        "spread": stdev(losses) if len(losses) > 1 else None,
+        "runs": {str(seed): describe_run(run) for seed, run in arm.runs.items()},
+        "averaged": len(latest),
+        "step": latest[0].step if len({each.step for each in latest}) == 1 else None,
+        "val_loss": loss,
+        "spread": spread,
+        "val_bpb": bits,
+        "bpb_spread": bits_spread,
         "p_target": p_below(losses, target) if testable and target else None,
     }
 
@@ -42,9 +64,13 @@ def describe_costs(arm: Arm, baseline: Arm) -> Json:
     record = next((run.record for run in arm.runs.values() if run.record), {})
     speeds = [run.tokens_per_second for run in arm.runs.values() if run.tokens_per_second]
     counts = {key: number(record.get(key)) for key in ("parameters", "flops_per_token")}
+    finished = [run for run in arm.runs.values() if run.finished and arm.status != "diverged"]
+    seconds, seconds_spread = mean_and_spread([run.validations[-1].seconds for run in finished])
     return {
         **{key: None if count is None else round(count) for key, count in counts.items()},
         "tokens_per_second": median(speeds) if speeds else None,
+        "seconds": seconds,
+        "seconds_spread": seconds_spread,
         "steps_to_baseline_percent": percent_to_reach(arm, baseline, "step"),
         "seconds_to_baseline_percent": percent_to_reach(arm, baseline, "seconds"),
     }
@@ -91,6 +117,7 @@ def summarise(arms: list[Arm], contrasts: dict[str, Contrast], target: float | N
     return {
         "format": FORMAT,
         "baseline": baseline.name,
+        "measure": baseline.measure,
         "target": target,
         "devices": list(devices),
         "arms": described,

@@ -20,6 +20,10 @@ def shown(value: float | None, form: str, unit: str = "") -> str:
     return NOTHING if value is None else f"{value:{form}}{unit}"
 
 
+def with_spread(mean: float | None, spread: float | None, form: str) -> str:
+    return shown(mean, form) + ("" if spread is None else f" ± {spread:{form}}")
+
+
 def as_p(p: float | None) -> str:
     return "<0.0001" if p is not None and p < 1e-4 else shown(p, ".4f")
 
@@ -42,11 +46,15 @@ def comparison_cells(result: Json) -> list[str]:
     return [shown(result["difference"], "+.4f"), interval, as_p(result["p_holm"]), as_verdict(result)]
 
 
-def loss_cells(arm: Json) -> list[str]:
-    finished = sum(run["val_loss"] is not None for run in arm["runs"].values())
-    runs = str(finished) if arm["status"] == "done" else f"{finished} of {len(arm['runs'])}"
-    loss = shown(arm["val_loss"], ".4f") + ("" if arm["spread"] is None else f" ± {arm['spread']:.4f}")
-    return [runs, loss if finished or arm["step"] is None else f"{loss} at step {arm['step']:,}"]
+def loss_cells(arm: Json, measure: str) -> list[str]:
+    runs = arm["runs"].values()
+    finished = sum(run["val_loss"] is not None for run in runs)
+    count = str(finished) if arm["status"] == "done" else f"{finished} of {len(runs)}"
+    loss = with_spread(arm[measure], arm["bpb_spread" if measure == "val_bpb" else "spread"], ".4f")
+    if arm["step"] is not None and (not finished or any(run["status"] == "stopped early" for run in runs)):
+        loss += f" at step {arm['step']:,}"
+        loss += f" in {arm['averaged']} of them" if arm["averaged"] < len(runs) else ""
+    return [count, loss]
 
 
 def loss_table(summary: Json) -> Table:
@@ -55,13 +63,17 @@ def loss_table(summary: Json) -> Table:
         cells = comparison_cells(arm)
         if arm["status"] != "done" or name == summary["baseline"]:
             cells[-1] = "baseline" if arm["status"] == "done" else arm["status"]
-        rows.append([name, *loss_cells(arm), *cells, *([as_p(arm["p_target"])] if target else [])])
-    heads = ["arm", "runs", "loss ± sd", *COMPARISON_HEADS, *([f"p (below {target:g})"] if target else [])]
+        rows.append(
+            [name, *loss_cells(arm, summary["measure"]), *cells, *([as_p(arm["p_target"])] if target else [])]
+        )
+    in_bits = summary["measure"] == "val_bpb"
+    heads = ["arm", "runs", "bits/byte ± sd" if in_bits else "loss ± sd", *COMPARISON_HEADS]
+    heads += [f"p (below {target:g}{' nats a token' if in_bits else ''})"] if target else []
     note = (
         f"Differences are from {summary['baseline']} under the same seed; negative is better. A verdict "
         "needs p below 0.05. The intervals are not corrected."
     )
-    return Table("Final validation loss", heads, rows, note)
+    return Table(f"Final validation loss{', in bits per byte' if in_bits else ''}", heads, rows, note)
 
 
 def contrast_table(summary: Json) -> Table:
@@ -74,11 +86,23 @@ def cost_table(summary: Json) -> Table:
     rows = [
         [name]
         + [shown(arm[key], ",.0f") for key in ("parameters", "flops_per_token", "tokens_per_second")]
+        + [with_spread(arm["seconds"], arm["seconds_spread"], ",.3f")]
         + [shown(arm[f"{axis}_to_baseline_percent"], ".0f", "%") for axis in ("steps", "seconds")]
         for name, arm in summary["arms"].items()
     ]
-    heads = ["arm", "parameters", "FLOPs/token", "tokens/s", "steps to reach", "seconds to reach"]
-    note = f"To reach {summary['baseline']}'s final loss, as a share of its own. A dash is never, or unknown."
+    heads = [
+        "arm",
+        "parameters",
+        "FLOPs/token",
+        "tokens/s",
+        "seconds ± sd",
+        "steps to reach",
+        "seconds to reach",
+    ]
+    note = (
+        f"Seconds are a whole run's training time. To reach is to reach {summary['baseline']}'s final loss, "
+        "as a share of its own. A dash is never, or unknown."
+    )
     return Table("Cost", heads, rows, note)
 
 

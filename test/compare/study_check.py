@@ -1,5 +1,6 @@
 """`compare run` with the real trainer, on a model small enough to train in a moment."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -38,7 +39,7 @@ Path("text.txt").write_bytes((ROOT / "train_gpt2.c").read_bytes()[:4000])
 
 
 def run_words(out, *words, common=()):
-    return ["run", *TRAINER, "--out", out, *words, "--", *TINY, *common]
+    return ["run", *([] if "--trainer" in words else TRAINER), "--out", out, *words, "--", *TINY, *common]
 
 
 def settings_of(folder):
@@ -98,13 +99,12 @@ def check_study():
 
 def check_inspecting_by_hand():
     shutil.copy("text.txt", "mine.txt")
-    subprocess.run(
-        [TRAINER[1], *TINY, "--train", "mine.txt", "--out", "mine"], check=True, capture_output=True
-    )
-    check(
-        "a run made by hand is inspected",
-        report("mine", *TRAINER)[0]["arms"]["mine"]["inspect"]["tokens"] == 400,
-    )
+    for out, options in (("mine", TINY[2:]), ("both", TINY)):  # TINY begins with --train text.txt
+        subprocess.run(
+            [TRAINER[1], *options, "--train", "mine.txt", "--out", out], check=True, capture_output=True
+        )
+    tokens = [arm["inspect"]["tokens"] for arm in report("mine", "both", *TRAINER)[0]["arms"].values()]
+    check("a run made by hand is inspected, on all of its files", tokens == [400, 800], tokens)
     Path("mine.txt").write_text("other words " * 200)
     check(
         "but not on data that has changed",
@@ -210,6 +210,117 @@ def check_launcher():
     )
 
 
+def stand_in(name, before=""):
+    """A trainer that first runs some shell, where $out is the run's folder."""
+    find_out = 'for word; do [ "$last" != --out ] || out=$word; last=$word; done'
+    Path(name).write_text(f'#!/bin/sh\n{find_out}\n{before}\nexec "{TRAINER[1]}" "$@"\n')
+    Path(name).chmod(0o755)
+    return ["--trainer", f"./{name}", "--jobs", 1]
+
+
+def check_rebuilding():
+    check("one build gets no warning", not warns(report("tuned")[0], "rebuilt"))
+    trainer = stand_in(
+        "built", 'case $out in */diff/seed-1) cp built new; echo "#" >>new; mv new built;; esac'
+    )
+    first = hashlib.sha256(Path("built").read_bytes()).hexdigest()
+    outcome = compare(*run_words("rebuilt", *trainer, "--seeds", 2, *ARMS))
+    check(
+        "a study records its trainer's hash",
+        json.loads(Path("rebuilt/study.json").read_text())["trainer_sha256"] == first,
+    )
+    check("a rebuild while it runs is noticed, once", outcome.error.count("not the build") == 1, outcome)
+    summary = report("rebuilt")[0]
+    named = warns(summary, "rebuilt", f"{first[:12]} (standard [seed 1], diff [seed 1]);")
+    check("and the report says which runs had which", named, summary["warnings"])
+
+
+def check_study_without_hash():
+    """Its files are as format 1 first had them, when a later --train replaced an earlier."""
+    compare(*run_words("old", "--seeds", 1, *ARMS))
+    for path in Path("old").glob("*/*/launches.json"):
+        path.unlink()
+    arms = {name: ["--attention", name] for name in ("standard", "diff")}
+    plan = {"format": 1, "arms": arms, "common": ["--train", "mine.txt", *TINY], "seeds": 1, "lrs": []}
+    Path("old/study.json").write_text(json.dumps(plan))
+    outcome = compare("run", *TRAINER, "--out", "old", "--seeds", 2)
+    check("a study with no hash goes on", "2 of 4 runs to do" in outcome.out and not outcome.error, outcome)
+    same_data = settings_of("old/diff/seed-2")["train"] == "text.txt" and "only the last" in outcome.out
+    check("with the data that it began with", same_data and not report("old")[0]["warnings"][1:], outcome)
+
+
+def check_arms_own_options():
+    shutil.copy("text.txt", "val.txt")
+    Path("own.txt").write_bytes((ROOT / "README.md").read_bytes()[:2000])
+    arms = ["--arm", "standard", "--arm", "data=-i own.txt --threads 2", "--arm", "val=--val=own.txt"]
+    outcome = compare(*run_words("own", "--seeds", 1, *arms, common=["-j", "val.txt", "--threads", "1"]))
+    given = [
+        [settings_of(f"own/{arm}/seed-1")[key] for key in ("train", "val", "threads")]
+        for arm in ("data", "val")
+    ]
+    expected = [["own.txt", "val.txt", 2], ["text.txt", "own.txt", 1]]
+    check("an arm's data and threads replace the common ones", given == expected, given)
+    check("other validation text is pointed out before training", "warning: val will not be" in outcome.error)
+    outcome = compare("run", *TRAINER, "--out", "study", "--seeds", 2, "--arm", "standard")
+    check("fewer seeds are not taken in silence", "--seeds is 2, but the study keeps the 4" in outcome.out)
+
+    trainer = stand_in("wary", 'echo "warning: mind the gap" >&2; echo "note: not this" >&2')
+    outcome = compare(*run_words("wary-study", *trainer, "--seeds", 1, *ARMS))
+    check(
+        "the trainer's warnings are shown",
+        outcome.error == "warning: standard, diff: mind the gap\n",
+        outcome,
+    )
+    check("and reported", warns(report("wary-study")[0], "(standard, diff): mind the gap"))
+
+
+def check_validation_by_batch():
+    frozen = ["--init", "mine/latest", "--train", "text.txt", "--steps", 1, "--lr", 0, "--batch", 1]
+    for out, more in (("by-default", []), ("by-m", ["-m", 10])):
+        compare("run", *TRAINER, "--out", out, "--seeds", 1, "--arm", "a=", "--", *frozen, *more)
+        compare("run", *TRAINER, "--out", out, "--arm", "b=--batch 2")
+        difference = report(out)[0]["arms"]["b"]["difference"]
+        check(
+            f"unchanged weights have one loss under any --batch: {out}",
+            isclose(difference or 0, 0, abs_tol=1e-6) and difference is not None,
+            difference,
+        )
+
+
+def check_tokenizers():
+    arms = ["--arm", "bytes=", "--arm", f"bpe=--tokenizer '{ROOT}/test/fixtures/tokenizer'"]
+    compare(*run_words("bits", "--seeds", 1, *arms, common=["--val", "own.txt", "--val-tokens", "0"]))
+    bits = [
+        json.loads(Path(f"bits/{arm}/seed-1/metrics.jsonl").read_text().splitlines()[-1])["val_bpb"]
+        for arm in ("bpe", "bytes")
+    ]
+    difference = report("bits")[0]["arms"]["bpe"]["difference"]
+    check("real runs of two tokenizers differ by their val_bpb", difference == bits[0] - bits[1], difference)
+
+
+def check_lost_output():
+    reader, writer = os.pipe()
+    os.close(reader)
+    for words in (run_words("unread", "--seeds", 1, *ARMS), ["report", "unread/diff/seed-9", "--out", "x"]):
+        status = subprocess.run(
+            [ROOT / "dev/compare", *map(str, words)], stdout=writer, stderr=writer
+        ).returncode
+        check(
+            f"a closed pipe does not change {words[0]}'s status",
+            status == (0 if words[0] == "run" else 2),
+            status,
+        )
+    check("nor cost a run", report("unread")[0]["arms"]["diff"]["status"] == "done")
+
+    trainer = stand_in("mover", '[ -z "$out" ] || { mv moving moved; mkdir moving; exit; }')
+    outcome = compare(*run_words("moving", *trainer, *ARMS))
+    check(
+        "a study does not write to a folder that has replaced its own",
+        outcome.status == 1 and "moved or replaced" in outcome.error and not os.listdir("moving"),
+        outcome,
+    )
+
+
 def check_refusals():
     refuses(
         "arm odd: train_gpt2: --attention diff",
@@ -241,5 +352,11 @@ check_bad_runs()
 check_interruption()
 check_gpus()
 check_launcher()
+check_rebuilding()
+check_study_without_hash()
+check_arms_own_options()
+check_validation_by_batch()
+check_tokenizers()
+check_lost_output()
 check_refusals()
 finish()
