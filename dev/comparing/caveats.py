@@ -5,7 +5,7 @@ from itertools import combinations
 from pathlib import Path
 
 from comparing.arms import Arm, Seed, named
-from comparing.differences import about_builds, about_differences, about_settings
+from comparing.differences import about_builds, about_differences, about_settings, about_starting_weights
 from comparing.fairness import obstacle_between
 from comparing.files import read_json, write_json
 from comparing.runs import Run, read_text
@@ -126,6 +126,7 @@ def caveats_of(arms: list[Arm]) -> Iterator[str]:
     for arm in arms:
         yield from about_runs(arm)
         yield from about_settings(arm)
+        yield from about_starting_weights(arm)
         if arm is not baseline and (obstacle := obstacle_between(arm, baseline)):
             yield f"{arm.name} gets no verdict against {baseline.name}: {obstacle}."
         elif arm is not baseline:

@@ -101,3 +101,14 @@ def about_settings(arm: Arm) -> Iterator[str]:
     pairs = combinations([run.settings for run in arm.runs.values()], 2)
     if keys := {key for a, b in pairs for key in a.keys() & b.keys() - FREE_SETTINGS if a[key] != b[key]}:
         yield f"{arm.name}'s runs differ in more than their seed: {', '.join(sorted(keys))}."
+
+
+def about_starting_weights(arm: Arm) -> Iterator[str]:
+    """A run's `latest` moves on while that run trains, and then the seeds start from different models."""
+    starts: dict[str, list[float]] = {}
+    for run in arm.runs.values():
+        if run.settings.get("init") and run.validations and run.validations[0].step == 0:
+            starts.setdefault(str(run.settings["init"]), []).append(run.validations[0].loss)
+    for init, losses in starts.items():
+        if max(losses) - min(losses) > 0.01:  # more than another precision's rounding
+            yield f"{arm.name}'s runs begin with different losses, so {init} may have changed between them."

@@ -138,9 +138,8 @@ def plot_differences(arms: list[Arm], axis: str) -> Iterator[Plot]:
         axes.set_title(label_of(arm))
         tidy_x_axis(axes, 4)
     figure.supxlabel(AXIS_LABELS[axis], fontsize=10)
-    figure.supylabel(
-        f"{MEASURE_LABELS[arms[0].measure]} minus that of {shortened(arms[0].name)}", fontsize=10
-    )
+    label = f"{MEASURE_LABELS[arms[0].measure]} minus that of\n{shortened(arms[0].name)}"
+    figure.supylabel(label, fontsize=10, multialignment="center")
     note = "Under the same seed, with a 95% interval at each point. Below the line is better. Scales differ."
     if absent := [arm.name for arm in arms[1:] if all(arm is not shown for shown, _ in found)]:
         note += f" Never validated like the baseline at the same point: {', '.join(absent)}."

@@ -253,7 +253,15 @@ def check_arms_own_options():
     shutil.copy("text.txt", "val.txt")
     Path("own.txt").write_bytes((ROOT / "README.md").read_bytes()[:2000])
     arms = ["--arm", "standard", "--arm", "data=-i own.txt --threads 2", "--arm", "val=--val=own.txt"]
-    outcome = compare(*run_words("own", "--seeds", 1, *arms, common=["-j", "val.txt", "--threads", "1"]))
+    outcome = compare(
+        *run_words(
+            "own",
+            "--seeds",
+            1,
+            *arms,
+            common=["-j", "val.txt", "--threads", "1", "--val-every", "0", "--batch", "16"],
+        )
+    )
     given = [
         [settings_of(f"own/{arm}/seed-1")[key] for key in ("train", "val", "threads")]
         for arm in ("data", "val")
@@ -301,15 +309,12 @@ def check_tokenizers():
 def check_lost_output():
     reader, writer = os.pipe()
     os.close(reader)
-    for words in (run_words("unread", "--seeds", 1, *ARMS), ["report", "unread/diff/seed-9", "--out", "x"]):
-        status = subprocess.run(
-            [ROOT / "dev/compare", *map(str, words)], stdout=writer, stderr=writer
-        ).returncode
-        check(
-            f"a closed pipe does not change {words[0]}'s status",
-            status == (0 if words[0] == "run" else 2),
-            status,
-        )
+    commands = [
+        [ROOT / "dev/compare", *map(str, run_words("unread", *words))]
+        for words in ([], [*ARMS, "--seeds", 1])
+    ]
+    statuses = [subprocess.run(command, stdout=writer, stderr=writer).returncode for command in commands]
+    check("a closed pipe changes no status", statuses == [2, 0], statuses)
     check("nor cost a run", report("unread")[0]["arms"]["diff"]["status"] == "done")
 
     trainer = stand_in("mover", '[ -z "$out" ] || { mv moving moved; mkdir moving; exit; }')

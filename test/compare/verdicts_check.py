@@ -131,6 +131,29 @@ def check_identical_arms():
     check("so is a setting that differs among seeds", warns(summary, "more than their seed: lr."))
 
 
+def check_circumstances():
+    tuned = {"init": "base/latest"}
+    make_arm("circumstances/standard", BASE, options=tuned)
+    make_arm("circumstances/late", LOWER[:2], options=tuned)
+    make_run("circumstances/late/seed-3", LOWER[2], 3, curve=(4.9, 4, 3.5), options=tuned)
+    summary = report("circumstances")[0]
+    changed = warns(summary, "late's runs", "base/latest may have changed") and not warns(
+        summary, "standard's runs"
+    )
+    check(
+        "starting weights that changed between seeds are pointed out", changed and not warns(summary, "GPU")
+    )
+    Path("circumstances/late/seed-1/launches.json").write_text(
+        '{"trainer_sha256": ["a", "b"], "shared_gpu": true}'
+    )
+    summary = report("circumstances")[0]
+    check("so is a shared GPU", warns(summary, "shared a GPU"))
+    check(
+        "and one run that two builds trained",
+        warns(summary, "rebuilt", "a (late [seed 1]); b (late [seed 1])"),
+    )
+
+
 def check_report_files():
     def contents():
         return {path: path.read_bytes() for path in Path("kept").rglob("*") if path.is_file()}
@@ -168,6 +191,7 @@ def check_idle_options():
 check_tokenizers()
 check_validation_text()
 check_identical_arms()
+check_circumstances()
 check_report_files()
 check_idle_options()
 finish()
