@@ -154,6 +154,14 @@ const char *arguments_value(const Arguments *arguments, const char *name) {
     return arguments_nth(arguments, name, arguments_count(arguments, name) - 1);
 }
 
+void arguments_keep_last(Arguments *arguments, const char *name) {
+    int kept = 0, to_drop = arguments_count(arguments, name) - 1;
+    for (int i = 0; i < arguments->count; i++)
+        if (strcmp(arguments->items[i].field->name, name) != 0 || to_drop-- <= 0)
+            arguments->items[kept++] = arguments->items[i];
+    arguments->count = kept;
+}
+
 bool arguments_apply(const Arguments *arguments, void *settings, const int *layers, Error *error) {
     for (int per_layer = 0; per_layer <= 1; per_layer++) {
         for (const Argument *a = arguments->items; a < arguments->items + arguments->count; a++) {

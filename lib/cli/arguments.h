@@ -42,6 +42,8 @@ int arguments_count(const Arguments *arguments, const char *name);
 const char *arguments_nth(const Arguments *arguments, const char *name, int n);
 // The value last given for an option, or NULL.
 const char *arguments_value(const Arguments *arguments, const char *name);
+// Forgets all but that one.
+void arguments_keep_last(Arguments *arguments, const char *name);
 
 // Sets the options in the order given, so a later one wins. `layers` points at the count of layers within the
 // settings, which per-layer options are checked against once it is final.

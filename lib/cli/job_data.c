@@ -1,4 +1,6 @@
 // A job's data: opening its files, tokenizing them, and parting what is trained on from what is not.
+#include <string.h>
+
 #include "lib/cli/job.h"
 #include "lib/format.h"
 #include "lib/numbers.h"
@@ -6,10 +8,32 @@
 
 // ---- Opening ----------------------------------------------------------------------------------------------
 
+// A build that had no --token-type took only the last --train or --val, and read ** as *. A run of such a
+// build resumes on the data that it has had, which is then stored as `narrowed`.
+static bool began_narrowly(const Job *job, const char *option, const char *last, Path *narrowed) {
+    *narrowed = path_of(last, "", "");
+    for (char *stars; !path_exists(last) && (stars = strstr(narrowed->text, "**"));)
+        memmove(stars, stars + 1, strlen(stars));
+    const Json *settings = job->resumed_run.settings;
+    const char *stored = json_string(settings, option);
+    bool differs = arguments_count(&job->options.arguments, option) > 1 || strcmp(last, narrowed->text) != 0;
+    return stored && differs &&
+           (strcmp(stored, narrowed->text) == 0 ||
+            (strcmp(stored, last) == 0 && !json_member(settings, "token_type")));
+}
+
 // The files of each --train, or each --val, follow each other. If there are several, messages call them all
 // by `name`.
-static bool list_files(Corpus *corpus, const char **value, Path *name, const Arguments *arguments,
-                       const char *option, Error *error) {
+static bool list_files(Job *job, Corpus *corpus, const char *option, const char **value, Path *name,
+                       Error *error) {
+    Arguments *arguments = &job->options.arguments;
+    bool narrow = *value && began_narrowly(job, option, *value, name);
+    if (!ranks_copy_first(&narrow, sizeof narrow, error)) return false;
+    if (narrow && *value) {
+        warn("the run began with what --%s %s stands for, and goes on with only that.", option, name->text);
+        arguments_keep_last(arguments, option);
+        *value = name->text;
+    }
     int count = arguments_count(arguments, option);
     if (count < 2) return !*value || path_list_expand(&corpus->list, *value, error);
     for (int i = 0; i < count; i++)
@@ -21,9 +45,8 @@ static bool list_files(Corpus *corpus, const char **value, Path *name, const Arg
 
 bool open_data(Job *job, Error *error) {
     Options *options = &job->options;
-    const Arguments *arguments = &options->arguments;
-    return list_files(&job->train_corpus, &options->train, &job->train_name, arguments, "train", error) &&
-           list_files(&job->val_corpus, &options->val, &job->val_name, arguments, "val", error) &&
+    return list_files(job, &job->train_corpus, "train", &options->train, &job->train_name, error) &&
+           list_files(job, &job->val_corpus, "val", &options->val, &job->val_name, error) &&
            (!options->train || corpus_open_listed(&job->train_corpus, options->token_type, error)) &&
            (!options->val || corpus_open_listed(&job->val_corpus, options->token_type, error)) &&
            (!options->hellaswag || bytes_open(&job->hellaswag_file, options->hellaswag, error));

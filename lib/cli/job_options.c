@@ -1,4 +1,5 @@
 // What the options decide by themselves, and so can be refused before any data is read.
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -99,6 +100,7 @@ static int batch_that_divides(const Options *options) {
 static bool settle_tokens_per_step(Options *options, Error *error) {
     int64_t batch_tokens = (int64_t)options->batch * options->context,
             round_tokens = batch_tokens * ranks()->count;
+    assert(round_tokens > 0);
     if (batch_tokens > INT32_MAX)
         return BAD_INPUT(error,
                          "--batch times --context is %s tokens, and the most is 2^31 - 1. Lower --batch, and "

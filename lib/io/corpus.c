@@ -218,7 +218,7 @@ bool corpus_fingerprint(const Corpus *corpus, uint64_t *fingerprint, int vocab, 
 bool corpus_holds(const Corpus *corpus, bool *found, int32_t token, Error *error) {
     *found = false;
     for (int64_t first = 0; !*found && first < corpus->tokens; first += spacing_of_stretches(corpus)) {
-        int32_t tokens[STRETCH];
+        int32_t tokens[STRETCH] = {0};
         int64_t count = min64(STRETCH, corpus->tokens - first);
         if (!corpus_read(corpus, tokens, first, count, INT32_MAX, error)) return false;
         for (int64_t i = first == 0; i < count; i++) *found |= tokens[i] == token;

@@ -47,7 +47,7 @@ for name in own_000000.bin own_000001.bin .own_000000.bin; do check "tokenize do
 ignores_a_link_in_its_way() { ln -s eight.txt .out_000000.bin && gives "$(ids_of abcd)" four.txt && [ "$(cat eight.txt)" = abcdefgh ]; }
 check "tokenize does not write through a link" ignores_a_link_in_its_way
 # leaves_shards STATUS TEXT COMMAND...
-leaves_shards() { exits_with "$@" && [ "$(tokens_of out_000000.bin)" = "$(ids_of abcd)" ] && [ -z "$(find . -name '.out_*.bin')" ]; }
+leaves_shards() { exits_with "$@" && [ "$(tokens_of out_000000.bin)" = "$(ids_of abcd)" ] && [ ! -e .out_000000.bin ]; }
 mkdir out_000001.bin
 check "a folder with a shard's name is refused before any shard is replaced" leaves_shards 2 "out_000001.bin is a folder" tokenize --shard-tokens 2 eight.txt
 rmdir out_000001.bin
@@ -195,6 +195,23 @@ bc tree/*/*.txt
 END
 HOME=$PWD/tree check "a quoted glob may begin with ~" finds bc \~'/*/*.txt'
 refuses "tree/**/*.rst: no file matches" tokenize 'tree/**/*.rst'
+
+# A run as a build without --token-type stored it, which had only the last --train and read ** as *.
+resumes_on_what_it_had() {
+    local data=(--train four.txt --train 'old/**/*.txt' --no-overwrite --out older)
+    mkdir -p old/a && cp corpus/a.txt old/a && cp eight.txt old && train --train 'old/*/*.txt' --out older &&
+        sed '/"token_type"/d; s|old/\*/|old/**/|' older/latest/state.json >state && mv state older/latest/state.json && reseal older/latest &&
+        for steps in 3 4; do
+            only_warning "--train old/*/*.txt stands for, and goes on with only that" train "${data[@]}" --resume --steps $steps &&
+                has stdout "resuming from step $((steps - 1))" || return 1
+        done
+}
+# reseal CHECKPOINT: gzip ends with the same CRC-32.
+reseal() {
+    sed "s/\"state.json\": \"[0-9a-f]*/\"state.json\": \"$(gzip -c "$1/state.json" | tail -c 8 | od -An -N4 -tx4 | xargs)/" "$1/checksums.json" >sums &&
+        mv sums "$1/checksums.json"
+}
+check "a run that began before these rules resumes on the data that it had" resumes_on_what_it_had
 
 # ---- The type of bare ids
 

@@ -207,14 +207,14 @@ static bool closed_file_is_missed(int64_t kept) {
     return !mappings_check(&error) && names_the_loss(&error, path.text);
 }
 
-// The shards are holes but for their first token.
+// The shards are holes but for their first two tokens.
 static bool one_of_many_is_missed(int64_t shards) {
     MUST(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}) == 0 ||
          FAILURE(&setup_error, "cannot set a limit."));
     Path prefix = scratch_path("many");
     for (int i = 0; i < shards; i++) {
         int file = open(shard_path(prefix.text, i).text, O_WRONLY | O_CREAT, 0666);
-        MUST((write(file, "\1", 1) == 1 && ftruncate(file, MEBIBYTE) == 0) ||
+        MUST((write(file, "\1\0\1", 3) == 3 && ftruncate(file, MEBIBYTE) == 0) ||
              write_failed(prefix.text, &setup_error));
         close(file);
     }
