@@ -47,7 +47,7 @@ for name in own_000000.bin own_000001.bin .own_000000.bin; do check "tokenize do
 ignores_a_link_in_its_way() { ln -s eight.txt .out_000000.bin && gives "$(ids_of abcd)" four.txt && [ "$(cat eight.txt)" = abcdefgh ]; }
 check "tokenize does not write through a link" ignores_a_link_in_its_way
 # leaves_shards STATUS TEXT COMMAND...
-leaves_shards() { exits_with "$@" && [ "$(tokens_of out_000000.bin)" = "$(ids_of abcd)" ] && [ ! -e .out_000000.bin ]; }
+leaves_shards() { exits_with "$@" && same_output tokens_of out_000000.bin -- ids_of abcd && [ ! -e .out_000000.bin ]; }
 mkdir out_000001.bin
 check "a folder with a shard's name is refused before any shard is replaced" leaves_shards 2 "out_000001.bin is a folder" tokenize --shard-tokens 2 eight.txt
 rmdir out_000001.bin

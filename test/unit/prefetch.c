@@ -171,9 +171,11 @@ static bool error_waits_for_its_batch(int64_t kept) {
     MUST(prefetcher_start(&prefetcher, 0, &setup_error));
     if (!becomes_ready(&prefetcher, 2)) return false;
     cut(path.text, kept);
-    return prefetcher_fill(&prefetcher, &batch, 0, &error) &&
-           prefetcher_fill(&prefetcher, &batch, 2, &error) &&
-           !prefetcher_fill(&prefetcher, &batch, 4, &error) && names_the_loss(&error, path.text);
+    bool waited = prefetcher_fill(&prefetcher, &batch, 0, &error) &&
+                  prefetcher_fill(&prefetcher, &batch, 2, &error) &&
+                  !prefetcher_fill(&prefetcher, &batch, 4, &error) && names_the_loss(&error, path.text);
+    prefetcher_stop(&prefetcher);
+    return waited;
 }
 
 static bool discard(void *destination, const int32_t *tokens, int64_t count, Error *error) {
