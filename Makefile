@@ -17,7 +17,7 @@ SCHEDULING := $(filter-out -Werror,$(call works,-Werror -fno-schedule-insns))
 
 # Never -ffast-math: it would reorder sums and hide NaN. -fno-math-errno changes no result.
 LANGUAGE = -std=c11 -D_DEFAULT_SOURCE -D_DARWIN_C_SOURCE -I.
-C_FLAGS = $(LANGUAGE) -Wall -Wextra -fno-math-errno $(SCHEDULING) $(ARCH) $(OPENMP) $(CFLAGS)
+C_FLAGS = $(LANGUAGE) -Wall -Wextra -pthread -fno-math-errno $(SCHEDULING) $(ARCH) $(OPENMP) $(CFLAGS)
 LINK = $(CC) $(C_FLAGS) $(LDFLAGS) $(filter %.o,$^) -lm $(MPI_LINK) -o $@
 
 # MPI lets processes train together, and NCCL their GPUs. MPI=0 or NCCL=0 leaves one out.
@@ -155,8 +155,9 @@ $(BUILD)/commit.c: FORCE
 OWN_TEXT = $(wildcard README.md docs/*.md train_gpt2.c* *.cuh) $(sort $(wildcard lib/*.[ch] lib/*/*.[ch]* test/*/*.c))
 DATA ?= $(BUILD)/own_text.txt
 
+# It mentions GPT-2's end token, which the trainer would take for a sign of several documents.
 $(BUILD)/own_text.txt: $(OWN_TEXT)
-	@mkdir -p $(@D) && cat $^ >$@
+	@mkdir -p $(@D) && sed 's/<|endoftext|>/endoftext/g' $^ >$@
 
 run: $(TRAINER) $(BUILD)/own_text.txt
 	$(TRAINER) --train '$(DATA)' $(ARGS)
@@ -197,8 +198,8 @@ bench-ranks: $(BIN)/train_gpt2
 	@python3 dev/bench_ranks.py --trainer $< $(ARGS)
 
 gpu-check:
-	@$(MAKE) -s -j"$$(getconf _NPROCESSORS_ONLN)" cpu cuda $(BUILD)/bench_step_cu $(BUILD)/own_text.txt
-	@dev/gpu-check $(ARGS)
+	@began=$$(date +%s) && $(MAKE) -s -j"$$(getconf _NPROCESSORS_ONLN)" cpu cuda $(BUILD)/bench_step_cu $(BUILD)/own_text.txt && \
+		BUILD_BEGAN=$$began dev/gpu-check $(ARGS)
 
 lint:
 	@dev/lint

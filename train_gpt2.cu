@@ -28,6 +28,8 @@ static void fill_table(Backend *on) {
     on->allocate = cuda_allocate;
     on->attention_path = cuda_attention_path;
     on->accepts = cuda_accepts;
+    on->uses_tensor_cores = cuda_uses_tensor_cores;
+    on->blame = cuda_blame;
     on->mark = cuda_mark;
     on->seconds_between = cuda_seconds_between;
     on->write = cuda_write;

@@ -57,7 +57,7 @@ def count_step(trainer: Path, kind: str) -> dict[str, dict[str, int]]:
     with tempfile.TemporaryDirectory() as folder:
         options = f"--layers 1 --heads {HEADS} --channels {HEADS * HEAD_SIZE} --context {CONTEXT} --batch 1"
         options += f" --attention {kind} --steps 1 --val-fraction 0 --sample-every 0"
-        files = ["--train", ROOT / "train_gpt2.c", "--out", f"{folder}/run"]
+        files = ["--no-self-check", "--train", ROOT / "train_gpt2.c", "--out", f"{folder}/run"]
         return dict(count_kernels(trainer, *options.split(), *files))
 
 

@@ -1,12 +1,10 @@
 """PyTorch's side of dev/gpu-check: the twin, compiled, in bf16 where the device has it.
 
-Prints the seconds of one layer's attention forward, of its backward, and of a whole training step.
+Prints the seconds of a whole training step, of one layer's attention forward, and of its backward.
 """
 
 import argparse
 import statistics
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -77,7 +75,7 @@ def time_step(model: twin.Twin, dtype: torch.dtype, options: argparse.Namespace)
     tokens = torch.randint(model.config.vocab_size, (2, options.batch, model.context), device=options.device)
     times = [
         mean_seconds(lambda: trainer.step(tokens[0], tokens[1]), 1, options.device)
-        for _ in range(options.steps)
+        for _ in range(1 + options.steps)
     ]
     return statistics.median(times[1:])  # the first compiles
 
@@ -85,18 +83,15 @@ def time_step(model: twin.Twin, dtype: torch.dtype, options: argparse.Namespace)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], required=True)
-    for name in ("batch", "steps", "repeats"):
+    parser.add_argument("--init", type=Path, required=True, help="a checkpoint's folder")
+    for name in ("context", "batch", "steps", "repeats"):
         parser.add_argument(f"--{name}", type=int, required=True)
-    parser.add_argument("--trainer", required=True, help="the program that writes the starting checkpoint")
-    parser.add_argument("settings", nargs="+", help="its options, after --")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        command = [options.trainer, *options.settings, "--steps=0", f"--out={folder}"]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        model = twin.Twin.load(Path(folder, "latest")).to(options.device)
+    model = twin.Twin.load(options.init, options.context).to(options.device)
     has_bf16 = options.device == "cpu" or torch.cuda.get_device_capability()[0] >= 8
     dtype = torch.bfloat16 if has_bf16 else torch.float32
-    print(*time_attention(model, dtype, options), time_step(model, dtype, options))
+    print("seconds", time_step(model, dtype, options), flush=True)
+    print("seconds", *time_attention(model, dtype, options))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,17 @@
 // Our side of the benchmarks, for either backend. It takes train_gpt2's options, and then answers each line
 // on standard input, so that a benchmark can let two trainers take turns:
 //
-//   (an empty line)   trains one step, and prints its seconds and its loss
-//   attention N       after a step, runs the first layer's attention N times each way, and prints the mean
-//   seconds
-//                     of the forward and of the backward pass
+//   (an empty line)  trains one step, and prints its seconds and its loss
+//   steps N          trains N steps after a first, and prints their median seconds, tokens a second and MFU
+//   attention N      after a step, runs the first layer's attention N times each way, and prints both means
+//   windows N        prints the window of the data that each of the first N rows takes
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "lib/cli/job.h"
-#include "lib/cli/progress.h"
+#include "lib/clock.h"
+#include "lib/profile.h"
 
 static bool time_attention(double *seconds, Model *model, bool backward, long repeats, Error *error) {
     Backend *on = model->on;
@@ -29,32 +31,77 @@ static bool time_attention(double *seconds, Model *model, bool backward, long re
     return ok;
 }
 
+static bool print_attention(Model *model, long repeats, Error *error) {
+    double forward = 0, backward = 0;
+    if (!time_attention(&forward, model, false, repeats, error) ||
+        !time_attention(&backward, model, true, repeats, error))
+        return false;
+    printf("%.9f %.9f\n", forward, backward);
+    return true;
+}
+
+static bool print_step(Job *job, int64_t *step, Error *error) {
+    StepResult result;
+    if (!train_step(job, &result, (*step)++, error)) return false;
+    printf("%.9f %.9f\n", result.seconds, result.loss);
+    return true;
+}
+
+static int ascending(const void *a, const void *b) {
+    const StepResult *x = a, *y = b;
+    return (x->seconds > y->seconds) - (x->seconds < y->seconds);
+}
+
+// The MFU is 0 where the device's peak is unknown.
+static bool print_speed(Job *job, int64_t *step, long count, Error *error) {
+    StepResult *results = calloc(1 + count, sizeof *results);
+    bool ok = results || OUT_OF_MEMORY(error);
+    for (long i = 0; ok && i <= count; i++) ok = train_step(job, &results[i], (*step)++, error);
+    if (ok) {
+        qsort(results + 1, count, sizeof *results, ascending);
+        double median = (results[(count + 1) / 2].seconds + results[count / 2 + 1].seconds) / 2;
+        double speed = (double)job->options.tokens_per_step / median, peak = job->on->peak_flops;
+        printf("%.9f %.1f %.6f\n", median, speed,
+               peak > 0 ? speed * model_flops_per_token(&job->model) / peak : 0);
+    }
+    free(results);
+    return ok;
+}
+
+static bool print_windows(const Loader *loader, long count) {
+    for (long draw = 0; draw < count; draw++) printf("%" PRId64 " ", loader_window_of(loader, draw));
+    printf("\n");
+    return true;
+}
+
+// The N of a line that is this request, or 0.
+static long count_after(const char *line, const char *request) {
+    return strncmp(line, request, strlen(request)) == 0 ? strtol(line + strlen(request), NULL, 10) : 0;
+}
+
+static bool answer(Job *job, const char *line, int64_t *step, Error *error) {
+    long steps = count_after(line, "steps "), repeats = count_after(line, "attention "),
+         rows = count_after(line, "windows ");
+    if (steps > 0) return print_speed(job, step, steps, error);
+    if (repeats > 0 && *step > 0) return print_attention(&job->model, repeats, error);
+    return rows > 0 ? print_windows(&job->train, rows) : print_step(job, step, error);
+}
+
 static bool serve(Job *job, Error *error) {
-    static const char attention[] = "attention ";
     printf("%s\n", job->on->device);
     char line[32];
-    for (int64_t step = 0; fflush(stdout) == 0 && fgets(line, sizeof line, stdin);) {
-        if (step > 0 && strncmp(line, attention, strlen(attention)) == 0) {
-            long repeats = strtol(line + strlen(attention), NULL, 10);
-            double forward = 0, backward = 0;
-            if (!time_attention(&forward, &job->model, false, repeats, error) ||
-                !time_attention(&backward, &job->model, true, repeats, error))
-                return false;
-            printf("%.9f %.9f\n", forward, backward);
-        } else {
-            StepResult result;
-            if (!train_step(job, &result, step++, error)) return false;
-            printf("%.9f %.9f\n", result.seconds, result.loss);
-        }
-    }
+    for (int64_t step = 0; fflush(stdout) == 0 && fgets(line, sizeof line, stdin);)
+        if (!answer(job, line, &step, error)) return false;
+    profile_print(job->on);
     return true;
 }
 
 int main(int argc, char **argv) {
     static Job job;
     Error error = {0};
-    bool ok = options_parse(&job.options, argc, argv, &error) && job_plan(&job, &error) &&
-              job_start(&job, &error) && serve(&job, &error);
+    bool ok = options_parse(&job.options, argc, argv, &error);
+    job.options.self_check = false;  // its launches would be counted with the steps'
+    ok = ok && job_plan(&job, &error) && job_start(&job, &error) && serve(&job, &error);
     job_free(&job);
     if (!ok) fprintf(stderr, "bench_step: %s\n", error.message);
     return ok ? STATUS_DONE : error.status;

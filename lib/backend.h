@@ -170,6 +170,25 @@ typedef struct {
     double squared_norm;  // of the gradient
 } Totals;
 
+// What the self-check can tell apart. Attention's backward pass has a part for dQ, and one for dK and dV.
+typedef enum {
+    KERNEL_LINEAR_FORWARD,
+    KERNEL_LINEAR_BACKWARD,
+    KERNEL_GELU_FORWARD,
+    KERNEL_GELU_BACKWARD,
+    KERNEL_PREPARE_FORWARD,
+    KERNEL_PREPARE_BACKWARD,
+    KERNEL_ATTENTION_FORWARD,
+    KERNEL_ATTENTION_QUERIES,
+    KERNEL_ATTENTION_KEYS,
+    KERNEL_UNKNOWN,
+} Kernel;
+
+typedef struct {
+    const char *kernel;  // its name on this backend
+    const char *remedy;  // how a user avoids it
+} Blame;
+
 enum { MOST_MARKS = 2048 };
 
 typedef struct Profile Profile;
@@ -194,6 +213,9 @@ struct Backend {
     const char *(*attention_path)(const Backend *on, const Attention *attention);  // for the banner
     // Refuses a layer that the kernels which the user chose cannot run. It may be NULL.
     bool (*accepts)(const Backend *on, const Attention *attention, const char *kind, Error *error);
+    // For the self-check. They are NULL on the CPU, which is its judge.
+    bool (*uses_tensor_cores)(const Backend *on, const Attention *attention);
+    Blame (*blame)(const Backend *on, Kernel kernel, const Attention *attention, bool has_bias);
 
     // A mark is the moment at which the work so far is done. Reading two of them waits for the later.
     void (*mark)(Backend *on, int number);

@@ -38,7 +38,7 @@ cpu_suites() {
         name=$(basename "$source" .c)
         suite "$name" "build/test_$name"
     done
-    for name in cli variants inspect data models survival ranks downloads mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
+    for name in checks cli variants inspect data models survival ranks downloads mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
     $full || return 0
     suite more-properties build/test_properties 21
     for name in install other_cpus twin transformers recipe; do suite "$name" "test/suites/$name.sh"; done

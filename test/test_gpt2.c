@@ -27,6 +27,10 @@ static const char *const particular[] = {
     // A quarter of 12 dimensions cuts a rotated pair in two.
     "--position xpos --rope-fraction 0.5 --key-offset quarters --heads 1 --channels 12 --document-mask",
     "--rope-fraction 0 --key-offset stationary --channels 16",
+    // The first lambda's gradient is a six-hundredth of its terms.
+    ("--seed 517 --context 17 --batch 1 --document-mask --heads 6 --channels 24 --attention diff-relu@0 "
+     "--position xpos --subln layer --rope-fraction 0.5 --dropout 0.1 --key-offset stationary@0 --window 7@0 "
+     "--attention diff-step@1 --window 13@1"),
 };
 
 static void check_case(const char *options, const TestOptions *test) {
@@ -59,7 +63,7 @@ static void check_all(const TestOptions *test) {
                      for_every_kind[i]);
             check_case(options, test);
         }
-        check_random_cases(kind, test->full ? 12 : 4, test);
+        check_random_cases(kind, test->full ? 24 : 4, test);
         if (!test->full) continue;
         snprintf(options, sizeof options, "--attention %s --channels 16 --context 7 --qk-norm",
                  attention_kind_name(kind));
@@ -71,6 +75,7 @@ static void check_all(const TestOptions *test) {
     for (int i = 0; i < COUNT_OF(particular); i++) check_case(particular[i], test);
     check_hard_cases(&test->chosen.machine, few_probes(test));
     check_longest_xpos(&test->chosen.machine);
+    check_optimiser(&test->chosen.machine);
 }
 
 int main(int argc, char **argv) {

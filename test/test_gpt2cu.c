@@ -1,6 +1,7 @@
 // Checks the CUDA backend against the CPU's, in one process. test_gpt2 holds the CPU's to the float64
 // reference.
 #include "lib/attention/slots.h"
+#include "lib/cli/options.h"
 #include "test/cuda/checks.h"
 #include "test/support/check.h"
 #include "test/support/random_case.h"
@@ -18,15 +19,21 @@ static bool gpu_has_bf16(void) {
 }
 
 // Each round draws new settings for every kind. The contexts end within a tile, and the longer ones span
-// several.
+// several. A context of 1 exercises little of attention, so it comes beside those and never in their place.
+static void check_fp32_case(int seed, int kind, int context, int turn) {
+    static const int head_sizes[] = {8, 6, 16, 12, 72};
+    RandomCase drawn =
+        random_case(seed, kind, context, head_sizes[turn % COUNT_OF(head_sizes)], context > 64 ? 1 : 3);
+    drawn.test_case.recompute = turn % 3;
+    check_model(drawn.options, &drawn.test_case);
+}
+
 static void check_fp32(int round) {
-    static const int contexts[] = {67, 1, 135, 30}, head_sizes[] = {8, 6, 16, 12, 72};
+    static const int contexts[] = {67, 1, 135, 30};
     for (int kind = 0; attention_kind(kind); kind++) {
-        int head_size = head_sizes[(round + kind) % COUNT_OF(head_sizes)],
-            context = contexts[(round + kind) % COUNT_OF(contexts)];
-        RandomCase drawn = random_case(100 * round + kind, kind, context, head_size, context > 64 ? 1 : 3);
-        drawn.test_case.recompute = (round + kind) % 3;
-        check_model(drawn.options, &drawn.test_case);
+        int turn = round + kind, context = contexts[turn % COUNT_OF(contexts)];
+        check_fp32_case(100 * round + kind, kind, context, turn);
+        if (context == 1) check_fp32_case(100 * round + kind, kind, 71, turn);
     }
 }
 
@@ -48,13 +55,23 @@ static void check_bf16_kernels(int round) {
     }
 }
 
-// Plus-one goes without subln here, for the reason that check_attention gives.
+// In bf16 some of a row's hard choices always flip, in the baseline too, and that widens the allowances. With
+// only a few choices to make there is seldom a flip.
+static void check_few_choices(int kind, int round) {
+    char options[256];
+    snprintf(options, sizeof options,
+             "--precision bf16 --attention %s --channels 128 --context 3 --batch 1 --seed %d",
+             attention_kind_name(kind), round + 1);
+    Case test_case = case_of("%s", options);
+    check_model(options, &test_case);
+}
+
 static void check_bf16_models(int round) {
     static const char *const extras[] = {
         "--position learned --vocab 300",
         "--qk-norm --rope-fraction 0.5 --key-offset stationary --recompute 2",
         "--position xpos --document-mask --no-bias --dropout 0.1",
-        "--position alibi --softmax plus-one --subln none --recompute 1"};
+        "--position alibi --softmax plus-one --recompute 1"};
     for (int kind = 0; attention_kind(kind); kind++) {
         char options[256];
         snprintf(options, sizeof options,
@@ -62,6 +79,7 @@ static void check_bf16_models(int round) {
                  attention_kind_name(kind), round + 1, extras[(kind + round) % COUNT_OF(extras)]);
         Case test_case = case_of("%s", options);
         check_model(options, &test_case);
+        if (!mix_is_linear(attention_kind(kind)->mix)) check_few_choices(kind, round);
         test_case.config.layers = 1;
         if (round == 0) check_bits(options, &test_case);
     }
@@ -76,24 +94,60 @@ static void check_caches(bool has_bf16) {
         Case flash =
             case_of("--precision bf16 --attention %s --layers 1 --channels 128 --context 134 --batch 1",
                     attention_kind_name(kind));
-        check_cache(attention_kind_name(kind), &flash, BF16_KERNEL_TOLERANCE);
+        check_cache(attention_kind_name(kind), &flash, BF16_CACHE_TOLERANCE);
     }
 }
 
-// The tolerances for bf16 are wide, so this shows that they are not too wide to notice one key too many.
+// bf16's allowances are not too wide to notice one key too many.
 static void check_wrong_mask_fails(const char *kind) {
-    const char *options = "--precision bf16 --layers 1 --channels 128 --context 150 --batch 1 --attention";
-    Case right = case_of("%s %s --window 70", options, kind),
-         wrong = case_of("%s %s --window 71", options, kind);
-    double kernel = attention_error(&wrong, &right, false), model = model_error(&wrong, &right, false);
-    check(kernel > BF16_KERNEL_TOLERANCE && model > BF16_MODEL_TOLERANCE,
-          "in %s, a window that is off by one fails for the kernels (%.1e) and the model (%.1e)", kind,
-          kernel, model);
+    Case test_case = case_of(
+        "--precision bf16 --layers 1 --channels 128 --context 150 --batch 1 --window 70 --attention %s",
+        kind);
+    double kernel = share_with_wrong_window(&test_case, probe_attention);
+    double model = share_with_wrong_window(&test_case, probe_model);
+    check(kernel > 1 && model > 1,
+          "in %s, a window that is off by one fails for the kernels (%.1f of the allowance) and the model "
+          "(%.1f)",
+          kind, kernel, model);
+}
+
+// A row that sees one key can have two weights that nearly cancel, and subln then magnifies its rounding.
+static void check_plus_one_under_subln(int round) {
+    static const char *const forms[] = {"diff --subln rms", "diff-paired --subln layer",
+                                        "diff --subln rms-plain --window 2"};
+    for (int i = 0; i < COUNT_OF(forms); i++) {
+        char options[256];
+        snprintf(options, sizeof options,
+                 "--precision bf16 --softmax plus-one --document-mask --layers 1 --channels 128 --context 97 "
+                 "--seed %d --attention %s",
+                 round + 1, forms[i]);
+        Case test_case = case_of("%s", options);
+        Trial trial;
+        trial_create(&trial, &test_case);
+        check_probe("attention", options, &trial, probe_attention);
+        check_probe("the model", options, &trial, probe_model);
+        trial_free(&trial);
+    }
+}
+
+// Each way to add a bias and apply the GELU. Which of them cuBLASLt is asked for also depends on the card.
+static void check_epilogues(const char *precision) {
+    for (int epilogues = 0; epilogues_name(epilogues); epilogues++) {
+        char options[128];
+        snprintf(options, sizeof options,
+                 "--precision %s --epilogues %s --layers 1 --channels 72 --context 37", precision,
+                 epilogues_name(epilogues));
+        Case test_case = case_of("%s", options);
+        Trial trial;
+        trial_create(&trial, &test_case);
+        check_probe("the matmuls", options, &trial, probe_matmuls);
+        trial_free(&trial);
+    }
 }
 
 static void check_one_pass(const char *name, const char *options) {
     Case test_case = case_of("--layers 1 --heads 1 %s", options);
-    double error = model_error(&test_case, &test_case, false);
+    double error = model_error(&test_case);
     check(error <= FP32_TOLERANCE, "%s (worst %.1e)", name, error);
 }
 
@@ -128,11 +182,18 @@ static void check_all(const TestOptions *test, bool has_bf16) {
     Case plain = case_of("--attention diff@1 --context 70");
     check_bits("fp32", &plain);
     check_update(&plain);
+    check_optimiser(&plain.machine);
+    check_epilogues("fp32");
     if (test->full) check_hard_cases(&plain.machine, 4), check_longest_xpos(&plain.machine);
     if (!has_bf16) return (void)printf("This GPU has no bf16, so only fp32 is checked.\n");
     Case in_bf16 = case_of("--precision bf16 --attention diff@1");
     check_update(&in_bf16);
-    for (int round = 0; round < rounds; round++) check_bf16_kernels(round), check_bf16_models(round);
+    check_epilogues("bf16");
+    for (int round = 0; round < rounds; round++)
+        check_bf16_kernels(round), check_bf16_models(round), check_plus_one_under_subln(round);
+    for (int i = 0; i < (test->full ? COUNT_OF(tensor_core_sizes) : 1); i++)
+        check_hard_cases_in_bf16(tensor_core_sizes[i]);
+    check_zeroed_gradients_fail();
     check_wrong_mask_fails("standard"), check_wrong_mask_fails("diff"), check_wrong_mask_fails("paired");
 }
 

@@ -107,7 +107,7 @@ bool attention_start(Backend *on, AttentionLayer *layer, Error *error) {
            write_rotations(on, problem->key_rotations, layer->rope_base, -1.0 / 512, error);
 }
 
-static bool needs_preparing(const Attention *problem) {
+bool attention_needs_preparing(const Attention *problem) {
     return problem->qk_norm || problem->rotary_size > 0 || problem->key_offset != KEY_OFFSET_NONE;
 }
 
@@ -125,7 +125,7 @@ Tensor attention_forward(Backend *on, AttentionLayer *layer, Tensor in) {
                        layer->qkv_bias);
     if (layer->kind->side_forward) layer->kind->side_forward(on, layer, in);
     if (batch.known) on->load_batch(on, &whole);
-    if (needs_preparing(&layer->problem)) on->prepare_forward(on, &layer->problem);
+    if (attention_needs_preparing(&layer->problem)) on->prepare_forward(on, &layer->problem);
     layer->kind->forward(on, layer);
     if (batch.known) on->load_batch(on, &batch);
     return attention_new_rows(layer, layer->problem.out);
@@ -135,7 +135,7 @@ void attention_backward(Backend *on, Tensor d_in, AttentionLayer *layer, Tensor 
                         Tensor scratch) {
     Tensor d_qkv = tensor_view(scratch, 0, layer->problem.qkv.rows, layer->problem.qkv.cols);
     layer->kind->backward(on, d_qkv, layer, d_out);
-    if (needs_preparing(&layer->problem)) on->prepare_backward(on, d_qkv, &layer->problem);
+    if (attention_needs_preparing(&layer->problem)) on->prepare_backward(on, d_qkv, &layer->problem);
     on->linear_backward(on, d_in, layer->qkv_weight, layer->qkv_bias, d_qkv, in);
     if (layer->kind->side_backward) layer->kind->side_backward(on, d_in, layer, in);
 }

@@ -55,6 +55,8 @@ void attention_plan(AttentionLayer *layer, Memory *memory, int rows, int length)
 bool attention_start(Backend *on, AttentionLayer *layer, Error *error);
 void attention_free(AttentionLayer *layer);
 
+// Whether q and k are normalised, rotated or offset before they meet.
+bool attention_needs_preparing(const Attention *problem);
 // From in (N, C) to the heads' output (N, C), which lies in layer->problem.out.
 Tensor attention_forward(Backend *on, AttentionLayer *layer, Tensor in);
 // Where the loaded batch's tokens go in a tensor that the layer keeps: after those of the known tokens.

@@ -1,10 +1,119 @@
 #include "lib/check/self_check.h"
 
-bool self_check_run(SelfCheck *check, const Model *model, const BackendOptions *machine, Error *error) {
-    (void)model, (void)machine, (void)error;
-    *check = (SelfCheck){0};
+#include <math.h>
+
+#include "lib/check/trial.h"
+#include "lib/clock.h"
+
+// A row ends within a tile, in the second block of queries. A window then hides whole tiles and parts of
+// them.
+enum { ROWS = 2, LENGTH = 141, WIDEST_WINDOW = 70, WIDEST_HEAD = 136, VOCAB = 23 };
+
+// ---- A small model that takes the same kernels ------------------------------------------------------------
+
+static int small_window(const ModelConfig *config, int layer) {
+    return config->window[layer] < WIDEST_WINDOW ? config->window[layer] : WIDEST_WINDOW;
+}
+
+static bool has_earlier_twin(const ModelConfig *config, int layer) {
+    for (int earlier = 0; earlier < layer; earlier++)
+        if (config->attention[earlier] == config->attention[layer] &&
+            config->key_offset[earlier] == config->key_offset[layer] &&
+            (config->window[earlier] > 0) == (config->window[layer] > 0))
+            return true;
+    return false;
+}
+
+// That one layer, with as few heads as its kind allows, but two if the run has more than one. No kernel is
+// compiled for heads wider than 128, so those are cut down.
+static ModelConfig small_config(const ModelConfig *config, int layer) {
+    ModelConfig small = *config;
+    int head_size = config_head_size(config);
+    if (head_size > WIDEST_HEAD) head_size = WIDEST_HEAD, small.rope_fraction = 0.5;
+    small.layers = 1, small.positions = LENGTH, small.vocab = VOCAB, small.eos_token = VOCAB - 1;
+    small.attention[0] = config->attention[layer];
+    small.key_offset[0] = config->key_offset[layer];
+    small.window[0] = small_window(config, layer);
+    small.heads = config->heads > 1 ? 1 : 0;
+    Error unsuited;
+    do small.channels = ++small.heads * head_size;
+    while (small.heads < config->heads && !config_check(&small, &unsuited));
+    return small;
+}
+
+// ---- Checking ---------------------------------------------------------------------------------------------
+
+static Blame blame_for(const Subject *tested, const Result *result) {
+    const Model *model = &tested->model;
+    return tested->on->blame(tested->on, result->kernel, &model->blocks[0].attention.problem,
+                             model->config.bias);
+}
+
+static bool judge(SelfCheck *check, const Comparison *comparison, const Subject *tested, Error *error) {
+    int wrong = comparison_first_mismatch(comparison);
+    if (wrong >= 0) {
+        Finding finding = comparison_finding(comparison, wrong);
+        Blame blame = blame_for(tested, &comparison->got.items[wrong]);
+        return FAILURE(
+            error,
+            "the self-check failed on the %s: %s, from %s, differs from the CPU's by %.1e, where %.1e "
+            "is allowed. To avoid that kernel, %s.",
+            tested->on->device, comparison->got.items[wrong].name, blame.kernel, finding.error,
+            finding.allowance, blame.remedy);
+    }
+    for (int i = 0; i < comparison->got.count; i++, check->results++) {
+        Finding finding = comparison_finding(comparison, i);
+        check->worst_share = fmax(check->worst_share, finding.error / finding.allowance);
+        if (finding.error < check->worst_error) continue;
+        check->worst_error = finding.error;
+        snprintf(check->worst_kernel, sizeof check->worst_kernel, "%s",
+                 blame_for(tested, &comparison->got.items[i]).kernel);
+    }
     return true;
 }
+
+static bool check_probe(SelfCheck *check, Trial *trial, Probe *probe, Error *error) {
+    Comparison comparison;
+    bool ok =
+        trial_compare(&comparison, trial, probe, error) && judge(check, &comparison, &trial->tested, error);
+    comparison_free(&comparison);
+    return ok;
+}
+
+// Dropout has kernels of its own, and validation runs the others.
+static bool check_layer(SelfCheck *check, const Model *model, int layer, BackendOptions machine,
+                        Error *error) {
+    SubjectPlan plan = {
+        .config = small_config(&model->config, layer),
+        .use = {.rows = ROWS, .length = LENGTH, .training = true, .dropout = model->use.dropout},
+        .dropout = model->use.dropout ? 0.2 : 0};
+    machine.alone = true;
+    Trial trial;
+    bool ok = trial_open(&trial, program_backend_create(&machine, error), &plan, 1, error) &&
+              (layer > 0 || check_probe(check, &trial, probe_matmuls, error)) &&
+              check_probe(check, &trial, probe_prepare, error) &&
+              check_probe(check, &trial, probe_attention, error);
+    if (ok && model->use.dropout) {
+        trial.tested.batch.dropout = trial.exact.batch.dropout = trial.baseline.batch.dropout = (Dropout){0};
+        ok = check_probe(check, &trial, probe_attention, error);
+    }
+    trial_free(&trial);
+    return ok;
+}
+
+// Every rank checks its own GPU. The record is the first one's.
+bool self_check_run(SelfCheck *check, const Model *model, const BackendOptions *machine, Error *error) {
+    *check = (SelfCheck){0};
+    if (!model->on->blame) return true;
+    double began = seconds_now();
+    for (int layer = 0; layer < model->config.layers; layer++)
+        if (!has_earlier_twin(&model->config, layer) && !check_layer(check, model, layer, *machine, error))
+            return false;
+    check->seconds = seconds_now() - began;
+    return true;
+}
+
+// ---- The record -------------------------------------------------------------------------------------------
 
 void self_check_write_json(const SelfCheck *check, JsonWriter *json) {
     if (check->results == 0) {

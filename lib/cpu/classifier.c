@@ -70,20 +70,28 @@ static float cross_entropy(float *logits, int64_t V, int32_t target, float scale
     return (float)log(sum) + (largest - target_logit);
 }
 
-void cpu_classify(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float loss_scale) {
+void classify_with_rounding(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float loss_scale,
+                            void (*round)(float *values, int64_t count)) {
     int64_t N = batch_tokens(&on->batch), V = wte->rows, C = wte->cols;
     float *logits = floats(on->workspace) + gemm_workspace_floats(on), losses[CHUNK_ROWS];
     for (int64_t first = 0; first < N; first += CHUNK_ROWS) {
         int64_t rows = min64(CHUNK_ROWS, N - first);
         compute_logits(on, logits, logit_stride(V), wte, floats(in) + first * C, rows);
 #pragma omp parallel for num_threads(cpu_threads(on))
-        for (int64_t n = 0; n < rows; n++)
-            losses[n] = cross_entropy(logits + n * logit_stride(V), V, on->batch.targets[first + n],
-                                      d_in.data ? loss_scale : 0);
+        for (int64_t n = 0; n < rows; n++) {
+            float *row = logits + n * logit_stride(V);
+            if (round) round(row, V);
+            losses[n] = cross_entropy(row, V, on->batch.targets[first + n], d_in.data ? loss_scale : 0);
+            if (round) round(row, V);
+        }
         for (int64_t n = 0; n < rows; n++) ((CpuBackend *)on)->loss += losses[n];
         if (d_in.data)
             logits_backward(on, floats(d_in) + first * C, wte, logits, floats(in) + first * C, rows);
     }
+}
+
+void cpu_classify(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float loss_scale) {
+    classify_with_rounding(on, d_in, wte, in, loss_scale, NULL);
 }
 
 void cpu_logits(Backend *on, float *out, const Parameter *wte, Tensor in, int64_t first, int64_t count) {

@@ -97,6 +97,8 @@ void cpu_gated_forward(Backend *on, Attention *attention, Gate *gate);
 void cpu_gated_backward(Backend *on, Tensor d_qkv, const Attention *attention, Gate *gate, Tensor d_out);
 
 // diff.c
+float lambda_of(const Difference *difference);
+void lambda_backward(Difference *difference, float d_lambda);
 void cpu_diff_forward(Backend *on, Attention *attention, Difference *difference);
 void cpu_diff_backward(Backend *on, Tensor d_qkv, const Attention *attention, Difference *difference,
                        Tensor d_out);
@@ -104,6 +106,9 @@ void cpu_diff_backward(Backend *on, Tensor d_qkv, const Attention *attention, Di
 // classifier.c
 int64_t classifier_workspace_floats(const Backend *on, const Workload *workload);
 void cpu_classify(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float loss_scale);
+// The same, with the logits and their gradient passed through `round` if that is not NULL.
+void classify_with_rounding(Backend *on, Tensor d_in, Parameter *wte, Tensor in, float loss_scale,
+                            void (*round)(float *values, int64_t count));
 void cpu_logits(Backend *on, float *out, const Parameter *wte, Tensor in, int64_t first, int64_t count);
 
 // adamw.c

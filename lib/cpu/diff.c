@@ -6,7 +6,7 @@ static float exp_of_dot(const Parameter *a, const Parameter *b) {
     return expf(dot(values_of(a), values_of(b), a->cols));
 }
 
-static float lambda_of(const Difference *difference) {
+float lambda_of(const Difference *difference) {
     return exp_of_dot(difference->q1, difference->k1) - exp_of_dot(difference->q2, difference->k2) +
            difference->lambda_init;
 }
@@ -15,6 +15,11 @@ static void exp_of_dot_backward(Parameter *a, Parameter *b, float d_result) {
     float d_dot = d_result * exp_of_dot(a, b);
     add_scaled(grads_of(a), values_of(b), d_dot, a->cols);
     add_scaled(grads_of(b), values_of(a), d_dot, a->cols);
+}
+
+void lambda_backward(Difference *difference, float d_lambda) {
+    exp_of_dot_backward(difference->q1, difference->k1, d_lambda);
+    exp_of_dot_backward(difference->q2, difference->k2, -d_lambda);
 }
 
 void cpu_diff_forward(Backend *on, Attention *attention, Difference *difference) {
@@ -26,7 +31,5 @@ void cpu_diff_backward(Backend *on, Tensor d_qkv, const Attention *attention, Di
                        Tensor d_out) {
     subln_backward(on, d_out, attention, difference);
     Subtraction subtraction = {.lambda = lambda_of(difference)};
-    float d_lambda = (float)mix_values_backward(on, d_qkv, attention, subtraction, d_out);
-    exp_of_dot_backward(difference->q1, difference->k1, d_lambda);
-    exp_of_dot_backward(difference->q2, difference->k2, -d_lambda);
+    lambda_backward(difference, (float)mix_values_backward(on, d_qkv, attention, subtraction, d_out));
 }

@@ -6,11 +6,11 @@ static bool has_flash_size(const Attention *attention) {
     return attention->head_size == 32 || attention->head_size == 64 || attention->head_size == 128;
 }
 
-static bool suits_tensor_cores(const Backend *on, const Attention *attention) {
+bool suits_tensor_cores(const Backend *on, const Attention *attention) {
     return on->precision == BF16 && has_flash_size(attention) && mix_is_linear(attention->mix);
 }
 
-static bool uses_tensor_cores(const Backend *on, const Attention *attention) {
+bool cuda_uses_tensor_cores(const Backend *on, const Attention *attention) {
     return gpu(on)->options.attention_kernels != KERNELS_TILED && suits_tensor_cores(on, attention);
 }
 
@@ -27,8 +27,8 @@ bool cuda_accepts(const Backend *on, const Attention *attention, const char *kin
 }
 
 const char *cuda_attention_path(const Backend *on, const Attention *attention) {
-    return uses_tensor_cores(on, attention) ? "flash kernels on tensor cores"
-                                            : "tiled kernels without tensor cores";
+    return cuda_uses_tensor_cores(on, attention) ? "flash kernels on tensor cores"
+                                                 : "tiled kernels without tensor cores";
 }
 
 // ---- Describing the problem -------------------------------------------------------------------------------
@@ -92,14 +92,14 @@ constexpr int THREADS = 256;
 void cuda_attend_forward(Backend *on, Attention *attention) {
     Scratch scratch(on);
     Problem problem = forward_problem(on, attention, attention->out, {}, scratch);
-    (uses_tensor_cores(on, attention) ? flash_standard_forward : tiled_forward)(on, problem);
+    (cuda_uses_tensor_cores(on, attention) ? flash_standard_forward : tiled_forward)(on, problem);
 }
 
 void cuda_attend_backward(Backend *on, Tensor d_qkv, const Attention *attention, Tensor d_out) {
     Scratch scratch(on);
     Problem problem =
         with_gradients(forward_problem(on, attention, attention->out, {}, scratch), d_qkv, d_out);
-    (uses_tensor_cores(on, attention) ? flash_standard_backward : tiled_backward)(on, problem);
+    (cuda_uses_tensor_cores(on, attention) ? flash_standard_backward : tiled_backward)(on, problem);
 }
 
 // ---- Lambda -----------------------------------------------------------------------------------------------
@@ -154,7 +154,7 @@ static Problem diff_problem(Backend *on, const Attention *attention, const Diffe
 void cuda_diff_forward(Backend *on, Attention *attention, Difference *difference) {
     Scratch scratch(on);
     Problem problem = diff_problem(on, attention, difference, scratch);
-    if (uses_tensor_cores(on, attention)) return flash_diff_forward(on, problem);
+    if (cuda_uses_tensor_cores(on, attention)) return flash_diff_forward(on, problem);
     tiled_forward(on, problem);
     subln_forward(on, attention, difference);
 }
@@ -164,7 +164,7 @@ void cuda_diff_backward(Backend *on, Tensor d_qkv, const Attention *attention, D
     subln_backward(on, d_out, attention, difference);
     Scratch scratch(on);
     Problem problem = with_gradients(diff_problem(on, attention, difference, scratch), d_qkv, d_out);
-    (uses_tensor_cores(on, attention) ? flash_diff_backward : tiled_backward)(on, problem);
+    (cuda_uses_tensor_cores(on, attention) ? flash_diff_backward : tiled_backward)(on, problem);
     PartialTotals d_weights = partial_totals(on, problem.d_weights, query_count(problem), false, scratch);
     launch(on, lambda_backward_kernel, {1, THREADS}, term_of(difference->q1, difference->k1),
            term_of(difference->q2, difference->k2), d_weights);
@@ -196,7 +196,7 @@ void cuda_gated_forward(Backend *on, Attention *attention, Gate *gate) {
     Scratch scratch(on);
     Problem problem = forward_problem(on, attention, attention->out, gate->second, scratch);
     pass_gate(on, problem, gate->logits, {});
-    (uses_tensor_cores(on, attention) ? flash_gated_forward : tiled_forward)(on, problem);
+    (cuda_uses_tensor_cores(on, attention) ? flash_gated_forward : tiled_forward)(on, problem);
 }
 
 void cuda_gated_backward(Backend *on, Tensor d_qkv, const Attention *attention, Gate *gate, Tensor d_out) {
@@ -204,6 +204,6 @@ void cuda_gated_backward(Backend *on, Tensor d_qkv, const Attention *attention, 
     Problem problem =
         with_gradients(forward_problem(on, attention, attention->out, gate->second, scratch), d_qkv, d_out);
     pass_gate(on, problem, gate->logits, {});
-    (uses_tensor_cores(on, attention) ? flash_gated_backward : tiled_backward)(on, problem);
+    (cuda_uses_tensor_cores(on, attention) ? flash_gated_backward : tiled_backward)(on, problem);
     pass_gate(on, problem, gate->logits, gate->d_logits);
 }

@@ -197,6 +197,8 @@ void cuda_prepare_backward(Backend *on, Tensor d_qkv, const Attention *attention
 
 // attention.cu
 int64_t attention_scratch_bytes(const Workload *workload);
+bool suits_tensor_cores(const Backend *on, const Attention *attention);
+bool cuda_uses_tensor_cores(const Backend *on, const Attention *attention);
 bool cuda_accepts(const Backend *on, const Attention *attention, const char *kind, Error *error);
 const char *cuda_attention_path(const Backend *on, const Attention *attention);
 void cuda_attend_forward(Backend *on, Attention *attention);
@@ -214,3 +216,6 @@ void cuda_logits(Backend *on, float *out, const Parameter *wte, Tensor in, int64
 
 // adamw.cu
 void cuda_adamw(Backend *on, Parameter *parameters, int count, const AdamW *step);
+
+// blame.cu
+Blame cuda_blame(const Backend *on, Kernel kernel, const Attention *attention, bool has_bias);

@@ -32,18 +32,18 @@ static double working_weights_error(Subject *subject, const float *expected) {
 }
 
 void check_update(const Case *test_case) {
-    Twins twins;
-    twins_create(&twins, test_case, test_case);
-    update_twice(&twins.gpu), update_twice(&twins.cpu);
-    bool in_bf16 = twins.gpu.on->precision == BF16;
-    float *got = subject_weights(&twins.gpu), *expected = subject_weights(&twins.cpu);
-    float *gradients = subject_take_gradients(&twins.gpu);
-    double error = relative_error(got, expected, twins.cpu.size, 0);
-    double working_error = working_weights_error(&twins.gpu, expected);
+    Trial trial;
+    trial_create(&trial, test_case);
+    update_twice(&trial.tested), update_twice(&trial.exact);
+    bool in_bf16 = trial.tested.on->precision == BF16;
+    float *got = subject_weights(&trial.tested), *expected = subject_weights(&trial.exact);
+    float *gradients = subject_take_gradients(&trial.tested);
+    double error = relative_error(got, expected, trial.exact.size, 0);
+    double working_error = working_weights_error(&trial.tested, expected);
     check(error <= 1e-6 && working_error <= (in_bf16 ? 1.0 / 256 : 1e-6) &&
-              norm_of(gradients, twins.cpu.size) == 0,
+              norm_of(gradients, trial.exact.size) == 0,
           "AdamW in %s gives the CPU's weights (%.1e) and working copy (%.1e), and clears the gradients",
           in_bf16 ? "bf16" : "fp32", error, working_error);
     free(got), free(expected), free(gradients);
-    twins_free(&twins);
+    trial_free(&trial);
 }

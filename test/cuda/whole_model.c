@@ -2,48 +2,11 @@
 #include <math.h>
 #include <string.h>
 
-#include "lib/attention/slots.h"
 #include "test/cuda/checks.h"
 #include "test/support/check.h"
 #include "test/support/suites.h"
 
-// Rounding can flip a hard choice, and the result then differs by far more than the rounding. In fp32 the
-// tokens are kept away from ties, which holds only until the weights move. In bf16 some choices always flip.
-static bool makes_hard_choices(const Model *model) {
-    for (int layer = 0; layer < model->config.layers; layer++)
-        if (!mix_is_linear(model->blocks[layer].attention.problem.mix)) return true;
-    return false;
-}
-
-static void avoid_ties(Twins *twins) {
-    subject_avoid_ties(&twins->cpu);
-    const Batch *from = &twins->cpu.batch;
-    memcpy(twins->gpu.batch.inputs, from->inputs, batch_tokens(from) * sizeof(int32_t));
-    memcpy(twins->gpu.batch.document_starts, from->document_starts, batch_tokens(from) * sizeof(int32_t));
-}
-
-static double logits_error(Twins *twins) {
-    float *got = subject_logits(&twins->gpu), *expected = subject_logits(&twins->cpu);
-    double error =
-        relative_error(got, expected, batch_tokens(&twins->cpu.batch) * twins->cpu.model.config.vocab, 0);
-    free(got), free(expected);
-    return error;
-}
-
-// A tensor's error is measured against at least this share of the whole gradient. In bf16 that is a tenth: a
-// small gradient is the difference of large terms, and keeps their rounding.
-static double gradients_error(Twins *twins, const float *got, const float *expected, bool report) {
-    const Parameters *parameters = &twins->cpu.model.parameters;
-    double floor = (twins->gpu.on->precision == BF16 ? 0.1 : 1e-3) * norm_of(expected, twins->cpu.size),
-           worst = 0;
-    for (const Parameter *p = parameters->table; p < parameters->table + parameters->count; p++) {
-        worst = note_error(worst, p->name, relative_error(got, expected, parameter_size(p), floor), report);
-        got += parameter_size(p), expected += parameter_size(p);
-    }
-    return worst;
-}
-
-// The GPU takes the rows in two micro-batches, so that it must also add to gradients that are already there.
+// The rows go in two micro-batches, so that the backend must also add to gradients that are already there.
 static float *gradients_in_two_parts(Subject *subject, double *loss) {
     Batch part = subject->batch;
     double tokens = (double)batch_tokens(&part);
@@ -60,50 +23,115 @@ static float *gradients_in_two_parts(Subject *subject, double *loss) {
     return subject_take_gradients(subject);
 }
 
-static double one_pass_error(Twins *twins, bool report) {
-    bool hard = makes_hard_choices(&twins->cpu.model), in_bf16 = twins->gpu.on->precision == BF16;
-    if (hard && !in_bf16) avoid_ties(twins);
-    double loss = 0, expected_loss = 0;
-    float *got = gradients_in_two_parts(&twins->gpu, &loss),
-          *expected = subject_gradients(&twins->cpu, &expected_loss);
-    double worst = note_error(0, "loss", fabs(loss - expected_loss) / expected_loss, report);
-    if (!hard || !in_bf16) {
-        worst = note_error(worst, "logits", logits_error(twins), report);
-        worst = fmax(worst, gradients_error(twins, got, expected, report));
+// ---- fp32: a fixed tolerance ------------------------------------------------------------------------------
+
+static double logits_error(Trial *trial) {
+    float *got = subject_logits(&trial->tested), *expected = subject_logits(&trial->exact);
+    double error =
+        relative_error(got, expected, batch_tokens(&trial->exact.batch) * trial->exact.model.config.vocab, 0);
+    free(got), free(expected);
+    return error;
+}
+
+static double gradients_error(const Subject *subject, const float *got, const float *expected, bool report) {
+    const Parameters *parameters = &subject->model.parameters;
+    double floor = 1e-3 * norm_of(expected, subject->size), worst = 0;
+    for (const Parameter *p = parameters->table; p < parameters->table + parameters->count; p++) {
+        worst = note_error(worst, p->name, relative_error(got, expected, parameter_size(p), floor), report);
+        got += parameter_size(p), expected += parameter_size(p);
     }
+    return worst;
+}
+
+static double one_pass_error(Trial *trial, bool report) {
+    if (makes_hard_choices(&trial->exact.model)) {
+        subject_avoid_ties(&trial->exact);
+        MUST(trial_share_inputs(trial, &setup_error));
+    }
+    double loss = 0, expected_loss = 0;
+    float *got = gradients_in_two_parts(&trial->tested, &loss),
+          *expected = subject_gradients(&trial->exact, &expected_loss);
+    double worst = note_error(0, "loss", fabs(loss - expected_loss) / expected_loss, report);
+    worst = note_error(worst, "logits", logits_error(trial), report);
+    worst = fmax(worst, gradients_error(&trial->exact, got, expected, report));
     free(got), free(expected);
     return worst;
 }
 
-static double ten_steps_error(Twins *twins) {
+double model_error(const Case *test_case) {
+    Trial trial;
+    trial_create(&trial, test_case);
+    double worst = one_pass_error(&trial, false);
+    trial_free(&trial);
+    return worst;
+}
+
+// ---- bf16: the baseline's error ---------------------------------------------------------------------------
+
+static void add_result(Results *results, const char *name, bool is_gradient, const float *values,
+                       int64_t count) {
+    float *copy = results_add(results, name, KERNEL_UNKNOWN, is_gradient, count);
+    MUST(copy || OUT_OF_MEMORY(&setup_error));
+    memcpy(copy, values, count * sizeof(float));
+}
+
+static void vary_embeddings(Subject *subject, int input) {
+    Parameter *wte = subject->model.wte;
+    float *values = new_floats(parameter_size(wte));
+    subject->on->read(subject->on, values, wte->value);
+    vary_input(values, parameter_size(wte), input);
+    parameter_write(subject->on, wte, values);
+    free(values);
+}
+
+void probe_model(Results *results, Subject *subject, int input) {
+    const Parameters *parameters = &subject->model.parameters;
+    float *embeddings = new_floats(parameter_size(subject->model.wte));
+    subject->on->read(subject->on, embeddings, subject->model.wte->value);
+    subject->on->zero(subject->on, parameters->gradients);
+    vary_embeddings(subject, input);
+    double loss = 0;
+    float *gradients = gradients_in_two_parts(subject, &loss), *logits = subject_logits(subject),
+          *at = gradients;
+    add_result(results, "loss", false, &(float){(float)loss}, 1);
+    add_result(results, "logits", false, logits, batch_tokens(&subject->batch) * subject->model.config.vocab);
+    for (const Parameter *p = parameters->table; p < parameters->table + parameters->count;
+         at += parameter_size(p++))
+        add_result(results, p->name, true, at, parameter_size(p));
+    parameter_write(subject->on, subject->model.wte, embeddings);
+    free(embeddings), free(gradients), free(logits);
+}
+
+// ---- Both -------------------------------------------------------------------------------------------------
+
+static double ten_steps_error(Trial *trial) {
     enum { STEPS = 10 };
     float got[STEPS], expected[STEPS];
     for (int step = 0; step < STEPS; step++) {
-        got[step] = (float)subject_step(&twins->gpu, step, 1e-3);
-        expected[step] = (float)subject_step(&twins->cpu, step, 1e-3);
+        got[step] = (float)subject_step(&trial->tested, step, 1e-3);
+        expected[step] = (float)subject_step(&trial->exact, step, 1e-3);
     }
     return relative_error(got, expected, STEPS, 0);
 }
 
-double model_error(const Case *on_gpu, const Case *on_cpu, bool report) {
-    Twins twins;
-    twins_create(&twins, on_gpu, on_cpu);
-    double worst = one_pass_error(&twins, report);
-    twins_free(&twins);
-    return worst;
-}
-
+// Tokens are kept away from ties only until the weights move, so a model with hard choices takes no steps.
 void check_model(const char *name, const Case *test_case) {
-    Twins twins;
-    twins_create(&twins, test_case, test_case);
-    bool in_bf16 = twins.gpu.on->precision == BF16;
-    printf("relative errors with %s\n", name);
-    double worst = one_pass_error(&twins, true);
-    if (!makes_hard_choices(&twins.cpu.model))
-        worst = note_error(worst, "losses of ten steps", ten_steps_error(&twins), true);
-    check(worst <= (in_bf16 ? BF16_MODEL_TOLERANCE : FP32_TOLERANCE), "the model in %s (worst %.1e): %s",
-          in_bf16 ? "bf16" : "fp32", worst, name);
-    twins_free(&twins);
+    Trial trial;
+    trial_create(&trial, test_case);
+    bool in_bf16 = trial.tested.on->precision == BF16;
+    if (in_bf16) {
+        check_probe("the model", name, &trial, probe_model);
+    } else {
+        printf("relative errors with %s\n", name);
+        double worst = one_pass_error(&trial, true);
+        check(worst <= FP32_TOLERANCE, "the model in fp32 (worst %.1e): %s", worst, name);
+    }
+    if (!makes_hard_choices(&trial.exact.model)) {
+        double error = ten_steps_error(&trial);
+        check(error <= (in_bf16 ? BF16_STEPS_TOLERANCE : FP32_TOLERANCE),
+              "the losses of ten steps (%.1e): %s", error, name);
+    }
+    trial_free(&trial);
 }
 
 static bool later_token_moves_nothing(Subject *subject) {

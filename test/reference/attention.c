@@ -216,18 +216,32 @@ static double stepped(const Row *row, Query query, double lambda, int64_t j) {
     return exp(row->map[j]) - lambda * step;
 }
 
+// Lambda's gradient has a term for each query and each channel of A2 V. See Choices.scattering.
+static void scatter_nudge(const Row *row, Query query, double nudge, int64_t j) {
+    uint64_t stream = random_bits(
+        random_bits(random_bits(row->model->choices->scattering, row->number), query.head), query.i);
+    double *out = head_at(row->out, query.i, query.head);
+    const double *value = head_at(row->v, j, 2 * query.head);
+    for (int64_t c = 0; c < row->out.d; c++)
+        out[c] += (random_bits(stream, c) & 1 ? nudge : -nudge) * exp(row->second[j]) * value[c];
+}
+
 static void attend_differential(const Row *row, Weigh *weigh) {
     const ModelConfig *config = row->config;
     double lambda_init =
         isnan(config->lambda_init) ? 0.8 - 0.6 * exp(-0.3 * row->layer) : config->lambda_init;
     double lambda = exp_inner(row, "attn.lambda_q1", "attn.lambda_k1") -
                     exp_inner(row, "attn.lambda_q2", "attn.lambda_k2") + lambda_init;
+    double recorded = held(row, lambda), nudge = row->model->choices->scattering ? lambda - recorded : 0;
     const double *gain = tensor_of(row, "attn.subln.weight"), *bias = tensor_of(row, "attn.subln.bias");
     for (Query query = {0}; query.head < row->out.heads; query = next_query(row, query)) {
         log_map(row, query, row->map, 2 * query.head, 2 * query.head);
         log_map(row, query, row->second, 2 * query.head + 1, 2 * query.head + 1);
-        for (int64_t j = query.first; j <= query.i; j++)
-            if (sees(row, query, j)) add_value(row, query, weigh(row, query, lambda, j), j, 2 * query.head);
+        for (int64_t j = query.first; j <= query.i; j++) {
+            double weight = sees(row, query, j) ? weigh(row, query, lambda - nudge, j) : 0;
+            add_value(row, query, weight, j, 2 * query.head);
+            if (nudge != 0 && weight != 0) scatter_nudge(row, query, nudge, j);
+        }
 
         double *out = head_at(row->out, query.i, query.head);
         if (config->subln != SUBLN_NONE)

@@ -1,9 +1,8 @@
-// The judge: the model's forward pass in float64, written to be obviously right rather than fast.
-// It shares only dropout's hash with the backends, and finds tensors by their names in a checkpoint.
+// The judge: the model's forward pass and its optimiser in float64, written to be obviously right rather than
+// fast. It shares only dropout's hash with the backends, and finds tensors by their names in a checkpoint.
 #pragma once
 
-#include "lib/backend.h"
-#include "lib/config.h"
+#include "lib/model.h"
 
 typedef struct {
     const char *name;
@@ -20,6 +19,10 @@ typedef struct {
     int64_t next;     // of a replay
     double *margins;  // (N) or NULL: lowered to how near each token's choices came to a tie, as a share of
                       // the scores
+    // If not 0, a replay keeps lambda as it was, and each term of lambda's gradient gets lambda's nudge with
+    // a random sign from this stream. The loss's slope is then the size of those terms, had they not
+    // cancelled.
+    uint64_t scattering;
 } Choices;
 
 typedef struct {
@@ -31,6 +34,20 @@ typedef struct {
 
 // The summed loss of one row of the batch. If `logits` (T, V) is not NULL, it is filled too.
 double reference_row(const Reference *model, double *logits, const Batch *batch, int row);
+
+// ---- adamw.c
+
+// Each array has `size` elements: those of all the tensors, one after another.
+typedef struct {
+    Optimiser optimiser;
+    int64_t size;
+    double *weights, *first_moments, *second_moments;
+    bool *in_matrix;
+} ReferenceAdamW;
+
+// For step 0, 1, ... of `steps`.
+double reference_learning_rate(const Optimiser *optimiser, int64_t step, int64_t steps);
+void reference_adamw(ReferenceAdamW *state, const float *gradients, int64_t step, int64_t steps);
 
 // ---- Between reference.c and attention.c
 

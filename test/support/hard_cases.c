@@ -1,5 +1,6 @@
-// Weights and tokens chosen to break a careless softmax. Each case must still match the float64 reference,
-// which a NaN or an infinity cannot.
+// Each case must still match the float64 reference, which a NaN or an infinity cannot.
+#include "test/support/hard_cases.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -99,12 +100,7 @@ static void equal_maps(Subject *subject) {
     fill_tensor(subject, "h.0.attn.lambda_k2", -10);
 }
 
-typedef struct {
-    const char *name, *options;
-    void (*arrange)(Subject *subject);
-} HardCase;
-
-static const HardCase for_every_kind[] = {
+const HardCase hard_cases[] = {
     {"scores near 80 and -80", "--rope-fraction 0.5", near_80},
     {"scores from -80 to 80 in one row", "--qk-norm --attention-scale 20", subject_avoid_ties},
     {"rows that see one token", "--position learned --document-mask --context 35",
@@ -112,6 +108,7 @@ static const HardCase for_every_kind[] = {
     {"equal maps with lambda 1", "--lambda-init 0", equal_maps},
     {"plus-one with very negative scores", "--softmax plus-one --position none --subln none", very_negative},
     {"plus-one with ALiBi", "--softmax plus-one --position alibi --context 70", subject_avoid_ties},
+    {0},
 };
 
 static void check_hard_case(const HardCase *hard, const char *kind, const BackendOptions *machine,
@@ -130,8 +127,8 @@ static void check_hard_case(const HardCase *hard, const char *kind, const Backen
 
 void check_hard_cases(const BackendOptions *machine, int probes) {
     for (int kind = 0; attention_kind(kind); kind++)
-        for (int i = 0; i < COUNT_OF(for_every_kind); i++)
-            check_hard_case(&for_every_kind[i], attention_kind_name(kind), machine, probes);
+        for (const HardCase *hard = hard_cases; hard->name; hard++)
+            check_hard_case(hard, attention_kind_name(kind), machine, probes);
 }
 
 // The window keeps the reference's work linear, and still uses both ends of the tables.

@@ -4,9 +4,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "lib/batch.h"
 #include "lib/cli/options.h"
-#include "lib/random.h"
 #include "test/support/check.h"
 
 // ---- Cases
@@ -20,6 +18,10 @@ const Field case_fields[] = {
     {"threads", "0 is one a core", FIELD_INT, offsetof(Case, machine.threads), .max = 1024},
     {"precision", "of the backend", FIELD_CHOICE, offsetof(Case, machine.precision),
      .choice = precision_name},
+    {"attention-kernels", "as in training", FIELD_CHOICE, offsetof(Case, machine.attention_kernels),
+     .choice = attention_kernels_name},
+    {"epilogues", "as in training", FIELD_CHOICE, offsetof(Case, machine.epilogues),
+     .choice = epilogues_name},
     {0},
 };
 
@@ -75,58 +77,28 @@ Case case_of(const char *format, ...) {
 
 // ---- Subjects
 
-static void give_large_weights(Subject *subject, uint64_t seed) {
-    Model *model = &subject->model;
-    for (int i = 0; i < model->parameters.count; i++) {
-        Parameter *p = &model->parameters.table[i];
-        bool embedding = p == model->wte || p == model->wpe, is_lambda = p->rank == 1 && p->deviation > 0;
-        if (p->rank == 2) p->deviation = embedding ? 2 / sqrt((double)p->cols) : 1.2 / sqrt((double)p->rows);
-        if (p->rank == 1) p->deviation = is_lambda ? 0.5 / pow((double)p->cols, 0.25) : 0.2;
-    }
-    MUST(parameters_initialise(&model->parameters, subject->on, seed, &setup_error));
-}
-
-static void give_random_tokens(Batch *batch, const ModelConfig *config, uint64_t seed) {
-    uint64_t stream = random_stream(seed, "test tokens");
-    for (int64_t n = 0; n < batch_tokens(batch); n++) {
-        bool starts_document = random_bits(stream, 3 * n) % 12 == 0;
-        batch->inputs[n] = starts_document ? config->eos_token
-                                           : (int32_t)(random_bits(stream, 3 * n + 1) % (config->vocab - 1));
-        batch->targets[n] = (int32_t)(random_bits(stream, 3 * n + 2) % config->vocab);
-    }
-    batch_find_documents(batch, config->eos_token);
-}
-
-static void allocate(Subject *subject, const Case *test_case, BackendMaker maker) {
+SubjectPlan case_plan(const Case *test_case) {
     ModelUse use = {.rows = test_case->batch,
                     .length = test_case->context,
                     .training = true,
                     .recompute = test_case->recompute,
                     .dropout = test_case->dropout > 0};
-    subject->on = maker(&test_case->machine, &setup_error);
-    MUST(subject->on && subject->on->open(subject->on, &setup_error));
-    MUST(model_create(&subject->model, &test_case->config, use, subject->on, &setup_error));
-    MUST(model_allocate(&subject->model, &setup_error));
-    MUST(batch_create(&subject->batch, use.rows, use.length, &setup_error));
-    subject->batch.dropout = batch_dropout(test_case->dropout, test_case->seed, 0, 0);
-    subject->size = parameters_total(&subject->model.parameters);
-    give_random_tokens(&subject->batch, &test_case->config, test_case->seed);
+    return (SubjectPlan){test_case->config, use, test_case->dropout, test_case->seed};
+}
+
+static void allocate(Subject *subject, const Case *test_case, BackendMaker maker) {
+    SubjectPlan plan = case_plan(test_case);
+    MUST(subject_open(subject, maker(&test_case->machine, &setup_error), &plan, &setup_error));
 }
 
 void subject_create(Subject *subject, const Case *test_case, BackendMaker maker) {
     allocate(subject, test_case, maker);
-    give_large_weights(subject, test_case->seed);
+    MUST(subject_give_large_weights(subject, test_case->seed, &setup_error));
 }
 
 void subject_create_untrained(Subject *subject, const Case *test_case, BackendMaker maker) {
     allocate(subject, test_case, maker);
     MUST(parameters_initialise(&subject->model.parameters, subject->on, test_case->seed, &setup_error));
-}
-
-void subject_free(Subject *subject) {
-    batch_free(&subject->batch);
-    model_free(&subject->model);
-    subject->on->destroy(subject->on);
 }
 
 float *subject_logits(Subject *subject) {

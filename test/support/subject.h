@@ -1,8 +1,8 @@
 // A test case, and a model built from it on some backend.
 #pragma once
 
+#include "lib/check/subject.h"
 #include "lib/cli/arguments.h"
-#include "lib/model.h"
 
 typedef struct {
     ModelConfig config;
@@ -25,20 +25,12 @@ Case case_of(const char *format, ...) PRINTF_LIKE(1);
 
 typedef Backend *(*BackendMaker)(const BackendOptions *options, Error *error);
 
-typedef struct {
-    Backend *on;
-    Model model;
-    Batch batch;
-    int64_t size;  // of all parameters together
-} Subject;
+SubjectPlan case_plan(const Case *test_case);
 
-// The model gets large random weights, under which no gradient is a tiny difference of large terms, and a
-// random batch with a document start about every twelfth token. Both depend only on the case's seed.
-// With --dropout, the batch has the mask of that seed's first step.
+// With large weights. They and the batch depend only on the case's seed.
 void subject_create(Subject *subject, const Case *test_case, BackendMaker maker);
 // The same with the weights that training starts from.
 void subject_create_untrained(Subject *subject, const Case *test_case, BackendMaker maker);
-void subject_free(Subject *subject);
 
 // These return new arrays. Gradients and weights come one tensor after another, in the order of declaration.
 float *subject_logits(Subject *subject);  // (N, V)

@@ -1,10 +1,8 @@
 // The checks that test_gpt2 is made of. Each runs on the backend that the program was linked with.
 #pragma once
 
+#include "lib/check/trial.h"
 #include "test/support/subject.h"
-
-// How far an fp32 result may be from the float64 one. docs/testing.md defines the errors.
-#define FP32_TOLERANCE 1e-4
 
 // Loss, logits and every tensor's gradient against the float64 reference. A tensor of up to `probes` elements
 // is checked one element at a time, and a larger one along that many random directions.
@@ -17,6 +15,9 @@ void check_subject_against_reference(const char *name, Subject *subject, int pro
 void check_hard_cases(const BackendOptions *machine, int probes);
 // A row of 32,768 tokens.
 void check_longest_xpos(const BackendOptions *machine);
+
+// Clipping, the schedules and AdamW against the float64 reference.
+void check_optimiser(const BackendOptions *machine);
 
 // A row that is run a few tokens at a time, through the key-value cache, has the logits of the whole row. The
 // case must have one row of at least 12 tokens.

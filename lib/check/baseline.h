@@ -1,0 +1,32 @@
+// The bf16 baseline: the CPU's plain fp32 arithmetic, rounded to bf16 wherever a GPU rounds. Its distance
+// from the unrounded answer is the error that bf16 itself causes, and so the yardstick for a GPU's kernels.
+#pragma once
+
+#include <string.h>
+
+#include "lib/cpu/cpu.h"
+
+// To the nearest bf16, and on a tie to the even one.
+static inline float rounded_to_bf16(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    bits = (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
+    memcpy(&x, &bits, sizeof bits);
+    return x;
+}
+
+static inline void round_to_bf16(float *values, int64_t count) {
+    for (int64_t i = 0; i < count; i++) values[i] = rounded_to_bf16(values[i]);
+}
+
+// A backend that rounds as `imitated` does, which must outlive it. Its weights must be rounded already.
+Backend *baseline_backend_create(const Backend *imitated, int threads, Error *error);
+
+// ---- baseline_attention.c: the linear mixes, with the roundings that tensor cores force
+
+// Leaves `out` (N, C) unrounded, and A2 V in `second` (N, C) if there are two maps.
+void baseline_mix_forward(Backend *on, Tensor out, Tensor second, const Attention *attention,
+                          Subtraction subtraction);
+// Leaves its gradients unrounded, and returns lambda's.
+double baseline_mix_backward(Backend *on, Tensor d_qkv, const Attention *attention, Subtraction subtraction,
+                             Tensor d_out, Tensor out, Tensor second);

@@ -1,0 +1,46 @@
+#include "lib/check/subject.h"
+
+#include <math.h>
+
+#include "lib/batch.h"
+#include "lib/random.h"
+
+static void give_random_tokens(Batch *batch, const ModelConfig *config, uint64_t seed) {
+    uint64_t stream = random_stream(seed, "test tokens");
+    for (int64_t n = 0; n < batch_tokens(batch); n++) {
+        bool starts_document = random_bits(stream, 3 * n) % 12 == 0;
+        batch->inputs[n] = starts_document ? config->eos_token
+                                           : (int32_t)(random_bits(stream, 3 * n + 1) % (config->vocab - 1));
+        batch->targets[n] = (int32_t)(random_bits(stream, 3 * n + 2) % config->vocab);
+    }
+    batch_find_documents(batch, config->eos_token);
+}
+
+bool subject_open(Subject *subject, Backend *on, const SubjectPlan *plan, Error *error) {
+    *subject = (Subject){.on = on};
+    if (!on || !on->open(on, error) || !model_create(&subject->model, &plan->config, plan->use, on, error) ||
+        !model_allocate(&subject->model, error) ||
+        !batch_create(&subject->batch, plan->use.rows, plan->use.length, error))
+        return false;
+    subject->batch.dropout = batch_dropout(plan->dropout, plan->seed, 0, 0);
+    subject->size = parameters_total(&subject->model.parameters);
+    give_random_tokens(&subject->batch, &plan->config, plan->seed);
+    return true;
+}
+
+void subject_free(Subject *subject) {
+    batch_free(&subject->batch);
+    model_free(&subject->model);
+    if (subject->on) subject->on->destroy(subject->on);
+}
+
+bool subject_give_large_weights(Subject *subject, uint64_t seed, Error *error) {
+    Model *model = &subject->model;
+    for (int i = 0; i < model->parameters.count; i++) {
+        Parameter *p = &model->parameters.table[i];
+        bool embedding = p == model->wte || p == model->wpe, is_lambda = p->rank == 1 && p->deviation > 0;
+        if (p->rank == 2) p->deviation = embedding ? 2 / sqrt((double)p->cols) : 1.2 / sqrt((double)p->rows);
+        if (p->rank == 1) p->deviation = is_lambda ? 0.5 / pow((double)p->cols, 0.25) : 0.2;
+    }
+    return parameters_initialise(&model->parameters, subject->on, seed, error);
+}

@@ -1,0 +1,45 @@
+// What the self-check tells a user about a wrong result: the kernel's name, and the way round it.
+#include "lib/cuda/cuda.cuh"
+
+static const char on_the_cpu[] = "train with ./train_gpt2 on the CPU";
+
+static const char *in_fp32_or_on_the_cpu(const Backend *on) {
+    return on->precision == BF16 ? "add --precision fp32" : on_the_cpu;
+}
+
+static Blame blame_attention(const Backend *on, Kernel kernel, const Attention *attention) {
+    static const char *const names[][3] = {
+        {"tiled_log_sums_kernel or tiled_product_kernel", "tiled_deltas_kernel or tiled_product_kernel",
+         "tiled_product_kernel"},
+        {"flash_standard_forward_kernel", "flash_standard_queries_kernel", "flash_standard_keys_kernel"},
+        {"flash_diff_forward_kernel", "flash_diff_queries_kernel", "flash_diff_keys_kernel"}};
+    int stage = kernel - KERNEL_ATTENTION_FORWARD;
+    if (cuda_uses_tensor_cores(on, attention))
+        return {names[attention->maps][stage], "add --attention-kernels tiled"};
+    return {names[0][stage], suits_tensor_cores(on, attention) ? "use --attention-kernels mma" : on_the_cpu};
+}
+
+static Blame blame_matmul(const Backend *on, Pass pass, bool has_bias, bool has_gelu) {
+    const char *remedy = pass == FORWARD ? "use --epilogues none" : "use --epilogues forward";
+    if (has_gelu && fuses_gelu(on, pass))
+        return {pass == FORWARD ? "cuBLASLt's GELU_AUX epilogue" : "cuBLASLt's DGELU epilogue", remedy};
+    if (has_bias && fuses_bias(on, pass) && pass == FORWARD) return {"cuBLASLt's BIAS epilogue", remedy};
+    if (has_bias && fuses_bias(on, pass) && !has_gelu) return {"cuBLASLt's BGRADA epilogue", remedy};
+    return {pass == FORWARD ? "cuBLASLt's matmul or bias_gelu_kernel"
+                            : "cuBLASLt's matmul or bias_gelu_backward_kernel",
+            in_fp32_or_on_the_cpu(on)};
+}
+
+Blame cuda_blame(const Backend *on, Kernel kernel, const Attention *attention, bool has_bias) {
+    switch (kernel) {
+        case KERNEL_LINEAR_FORWARD: return blame_matmul(on, FORWARD, has_bias, false);
+        case KERNEL_LINEAR_BACKWARD: return blame_matmul(on, BACKWARD, has_bias, false);
+        case KERNEL_GELU_FORWARD: return blame_matmul(on, FORWARD, has_bias, true);
+        case KERNEL_GELU_BACKWARD: return blame_matmul(on, BACKWARD, has_bias, true);
+        case KERNEL_PREPARE_FORWARD:
+            return {"prepare_kernel or key_offset_kernel", in_fp32_or_on_the_cpu(on)};
+        case KERNEL_PREPARE_BACKWARD:
+            return {"prepare_backward_kernel or key_offset_kernel", in_fp32_or_on_the_cpu(on)};
+        default: return blame_attention(on, kernel, attention);
+    }
+}
