@@ -15,7 +15,7 @@ endif
 # On Arm, GCC's early scheduling moves loads up until the matrix product's sums spill out of the registers.
 SCHEDULING := $(filter-out -Werror,$(call works,-Werror -fno-schedule-insns))
 
-# Never -ffast-math: it would reorder sums and hide NaN. -fno-math-errno changes no result.
+# -fno-math-errno changes no result. The rest of -ffast-math would, and lib/numbers.h refuses it.
 LANGUAGE = -std=c11 -D_DEFAULT_SOURCE -D_DARWIN_C_SOURCE -I.
 C_FLAGS = $(LANGUAGE) -Wall -Wextra -pthread -fno-math-errno $(SCHEDULING) $(ARCH) $(OPENMP) $(CFLAGS)
 LINK = $(CC) $(C_FLAGS) $(LDFLAGS) $(filter %.o,$^) -lm $(MPI_LINK) -o $@

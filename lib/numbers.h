@@ -3,6 +3,12 @@
 
 #include <stdint.h>
 
+// A run must see NaN and infinity to know that it has diverged, and a sum's order must stay as it is written.
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || \
+    defined(__ASSOCIATIVE_MATH__)
+#error "-ffast-math, -Ofast and their parts hide divergence and break exp(). Leave them out of CFLAGS."
+#endif
+
 // For the few rules that the CPU and a GPU must follow alike.
 #ifdef __CUDACC__
 #define SHARED_RULE static inline __host__ __device__

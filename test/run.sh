@@ -38,7 +38,9 @@ cpu_suites() {
         name=$(basename "$source" .c)
         suite "$name" "build/test_$name"
     done
-    for name in checks cli variants inspect data models survival ranks downloads mutants sanitizers; do suite "$name" "test/suites/$name.sh"; done
+    for name in checks cli options profile variants inspect data validation tokenizers models survival keeping ranks downloads mutants sanitizers; do
+        suite "$name" "test/suites/$name.sh"
+    done
     $full || return 0
     suite more-properties build/test_properties 21
     for name in install other_cpus twin transformers recipe; do suite "$name" "test/suites/$name.sh"; done
@@ -53,6 +55,7 @@ cuda_suites() {
     suite cuda test/suites/cuda.sh
     if [ -d "$golden" ]; then suite cuda-golden test/suites/cuda.sh --golden "$golden"; fi
     suite cuda-cli test/suites/cuda_cli.sh
+    suite self-check test/suites/cuda_self_check.sh
     suite nccl-rules test/suites/nccl_rules.sh
     suite cuda-ranks test/suites/cuda_ranks.sh
     $full || return 0
@@ -60,6 +63,7 @@ cuda_suites() {
     suite cuda-ranks-matrix test/suites/cuda_ranks_matrix.sh
     suite calibration test/ptx/calibrate.sh
     suite more-cuda test/suites/cuda.sh --full
+    suite more-self-check test/suites/cuda_self_check.sh --full
     suite cuda-matrix test/suites/cuda_matrix.sh
     suite cuda-counts test/suites/cuda_counts.sh
     suite cuda-builds test/suites/cuda_builds.sh --full

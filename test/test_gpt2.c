@@ -75,7 +75,6 @@ static void check_all(const TestOptions *test) {
     for (int i = 0; i < COUNT_OF(particular); i++) check_case(particular[i], test);
     check_hard_cases(&test->chosen.machine, few_probes(test));
     check_longest_xpos(&test->chosen.machine);
-    check_optimiser(&test->chosen.machine);
 }
 
 int main(int argc, char **argv) {

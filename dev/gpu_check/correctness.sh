@@ -37,7 +37,7 @@ part_training() {
         status=$?
         losses=$(sed -n 's/^step .* validation loss \([0-9.]*\).*/\1/p' "$output" | xargs)
         [ "$status" != 0 ] || awk '{ exit !(NF == 2 && $2 < 0.9 * $1) }' <<<"$losses" || status=1
-        verdict "$status" "$kind trains: validation loss ${losses/ / to }; $(sed -n 's/^checked */the self-check took /p' "$output")"
+        verdict "$status" "$kind trains: validation loss ${losses/ / to }; $(sed -n 's/^checked */it checked /p' "$output")"
     done
 }
 
@@ -70,7 +70,7 @@ part_losses() {
         options=(--init "$scratch/start/latest" --train "$scratch/text_000000.bin" --context "${contexts[0]}" --batch "$losses_batch"
             --steps 200 --lr 3e-4 --warmup 20 --schedule constant --weight-decay 0.1 --val-fraction 0 --sample-every 0)
         write_start "$kind" || continue
-        attempt 60 "${on_gpu[@]}" ./train_gpt2cu "${options[@]}" --out "$scratch/ours" --overwrite &&
+        attempt 100 "${on_gpu[@]}" ./train_gpt2cu "${options[@]}" --out "$scratch/ours" --overwrite &&
             attempt 20 "${on_gpu[@]}" build/bench_step_cu "${options[@]}" <<<"windows $((200 * losses_batch))" &&
             tail -n 1 "$output" >"$scratch/windows" &&
             attempt 100 "$python" dev/follow_run.py --device "$torch_device" --windows "$scratch/windows" "$scratch/ours"

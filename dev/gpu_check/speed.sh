@@ -11,7 +11,7 @@ time_ours() {
     local requests=("steps $steps" "attention $repeats")
     attempt 60 "${on_gpu[@]}" build/bench_step_cu "${model[@]}" --attention "$1" --context "$2" --batch "$(batch_at "$2")" \
         --recompute 0 --train "$text" --val-fraction 0 "${@:3}" <<<"$(printf '%s\n' "${requests[@]}")" &&
-        ours="$(sed -n 3p "$output") $(sed -n 2p "$output")" && return
+        ours=$(grep -E '^[0-9. ]+$' "$output" | tac | xargs) && return
     verdict $? "timing $*"
     return 1
 }
@@ -55,7 +55,7 @@ versus_rows() {
     sed -n 's/^seconds //p' "$output" | xargs echo "$ours" | awk -v context="$1" '{
         split("whole step,attention forward,attention backward", part, ","); split("3 1 2", own, " ")
         for (i = 1; i <= 3; i++)
-            printf "| %s | %s | %.3f | %s |\n", context, part[i], 1000 * $own[i], NF >= 5 + i ? sprintf("%.3f | %.2f", 1000 * $(5 + i), $(5 + i) / $own[i]) : "|"
+            printf "| %s | %s | %.3f | %s |\n", context, part[i], 1000 * $own[i], (NF >= 5 + i) ? sprintf("%.3f | %.2f", 1000 * $(5 + i), $(5 + i) / $own[i]) : "|"
     }'
 }
 

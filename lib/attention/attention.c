@@ -50,7 +50,7 @@ bool attention_declare(AttentionLayer *layer, Parameters *parameters, const Mode
 }
 
 bool attention_check_backend(const Backend *on, const AttentionLayer *layer, Error *error) {
-    return !on->accepts || on->accepts(on, &layer->problem, layer->kind->name, error);
+    return !on || !on->accepts || on->accepts(on, &layer->problem, layer->kind->name, error);
 }
 
 void attention_free(AttentionLayer *layer) { free(layer->state); }

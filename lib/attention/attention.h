@@ -48,7 +48,7 @@ const char *attention_kind_name(int index);
 
 bool attention_declare(AttentionLayer *layer, Parameters *parameters, const ModelConfig *config, int index,
                        Error *error);
-// Refuses a layer that the backend's chosen kernels cannot run.
+// Refuses a layer that the chosen kernels cannot run. A model that is only to be counted has no backend.
 bool attention_check_backend(const Backend *on, const AttentionLayer *layer, Error *error);
 void attention_plan(AttentionLayer *layer, Memory *memory, int rows, int length);
 // Fills the constant tables, once the layer has its memory.

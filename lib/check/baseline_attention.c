@@ -113,7 +113,7 @@ static void mix_values(float *out, const Query *query, int map) {
 void baseline_mix_forward(Backend *on, Tensor out, Tensor second, const Attention *attention,
                           Subtraction subtraction) {
     int width = output_size(attention);
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
     for (int index = 0; index < on->batch.rows * heads_in_slot(attention); index++) {
         for (int slot = 0; slot < slot_count(on, attention); slot++) {
             Query query = query_at(on, attention, subtraction, index, slot);
@@ -155,7 +155,7 @@ double baseline_mix_backward(Backend *on, Tensor d_qkv, const Attention *attenti
     double d_lambda = 0;
     on->zero(on, d_qkv);
     if (attention->d_offset_keys.data) on->zero(on, attention->d_offset_keys);
-#pragma omp parallel for num_threads(cpu_threads(on)) reduction(+ : d_lambda)
+#pragma omp parallel for num_threads(cpu_team(on)) reduction(+ : d_lambda)
     for (int index = 0; index < on->batch.rows * heads_in_slot(attention); index++) {
         for (int slot = 0; slot < slot_count(on, attention); slot++) {
             Query query = query_at(on, attention, subtraction, index, slot);

@@ -6,7 +6,7 @@ enum { PIECE = 1024 };  // elements that are summed in fp32, or handed to a thre
 
 double cpu_squared_norm(Backend *on, Tensor tensor) {
     double sums[PARTIAL_SUMS], total = 0;
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
     for (int part = 0; part < PARTIAL_SUMS; part++) {
         Range range = share_of(tensor.rows * tensor.cols, PIECE, part, PARTIAL_SUMS);
         double sum = 0;
@@ -41,7 +41,7 @@ static void update_range(Parameter *parameter, AdamW step, int64_t begin, int64_
 }
 
 void cpu_adamw(Backend *on, Parameter *parameters, int count, const AdamW *step) {
-#pragma omp parallel num_threads(cpu_threads(on))
+#pragma omp parallel num_threads(cpu_team(on))
     for (Parameter *parameter = parameters; parameter < parameters + count; parameter++) {
         int64_t size = parameter->rows * parameter->cols;
 #pragma omp for nowait

@@ -64,7 +64,7 @@ static double lambdas_backward(const Head *head, Subtraction subtraction) {
 // ---- Forward and backward ---------------------------------------------------------------------------------
 
 void mix_values_forward(Backend *on, Tensor out, const Attention *attention, Subtraction subtraction) {
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
     for (int64_t index = 0; index < head_count(attention, on->batch.rows); index++) {
         Head head;
         head_begin(&head, own_buffers(on, attention), attention, &on->batch, index);
@@ -100,7 +100,7 @@ double mix_values_backward(Backend *on, Tensor d_qkv, const Attention *attention
                            Tensor d_out) {
     int64_t heads = head_count(attention, on->batch.rows);
     double *shares = on->workspace.data, d_lambda = 0;
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
     for (int64_t index = 0; index < heads; index++) {
         Head head;
         head_begin(&head, own_buffers(on, attention), attention, &on->batch, index);

@@ -129,9 +129,10 @@ Backend *cpu_backend_create(const BackendOptions *options, Error *error) {
     if (!check_options(options, error)) return NULL;
     CpuBackend *cpu = malloc(sizeof *cpu);
     if (!cpu) return (void)OUT_OF_MEMORY(error), NULL;
-    *cpu = (CpuBackend){.backend = operations, .threads = options->threads ? options->threads : own_cores()};
+    int threads = options->threads ? options->threads : own_cores();
 #ifndef _OPENMP
-    cpu->threads = 1;
+    threads = 1;
 #endif
+    *cpu = (CpuBackend){.backend = operations, .team = team_create(threads)};
     return &cpu->backend;
 }

@@ -77,7 +77,7 @@ void classify_with_rounding(Backend *on, Tensor d_in, Parameter *wte, Tensor in,
     for (int64_t first = 0; first < N; first += CHUNK_ROWS) {
         int64_t rows = min64(CHUNK_ROWS, N - first);
         compute_logits(on, logits, logit_stride(V), wte, floats(in) + first * C, rows);
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
         for (int64_t n = 0; n < rows; n++) {
             float *row = logits + n * logit_stride(V);
             if (round) round(row, V);

@@ -7,13 +7,14 @@
 #include <stddef.h>
 
 #include "lib/backend.h"
+#include "lib/cpu/team.h"
 #include "lib/numbers.h"
 
 typedef struct Allocation Allocation;
 
 typedef struct {
     Backend backend;  // first, so that a Backend * is also a CpuBackend *
-    int threads;
+    Team team;
     double loss;
     Allocation *allocations;
     double marks[MOST_MARKS];
@@ -21,7 +22,10 @@ typedef struct {
 
 enum { PARTIAL_SUMS = 64 };
 
-static inline int cpu_threads(const Backend *on) { return ((const CpuBackend *)on)->threads; }
+// The most threads, for which memory is planned; and how many the next loop should use.
+static inline int cpu_threads(const Backend *on) { return ((const CpuBackend *)on)->team.most; }
+static inline int cpu_team(Backend *on) { return team_size(&((CpuBackend *)on)->team); }
+
 static inline float *floats(Tensor tensor) { return tensor.data; }
 static inline float *values_of(const Parameter *parameter) {
     return parameter ? parameter->value.data : NULL;

@@ -15,7 +15,7 @@ void drop_token(const Backend *on, float *out, const float *in, int64_t C, int s
 
 void cpu_drop(Backend *on, Tensor tensor, int site) {
     int64_t N = batch_tokens(&on->batch), C = tensor.cols;
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
     for (int64_t n = 0; n < N; n++)
         drop_token(on, floats(tensor) + n * C, floats(tensor) + n * C, C, site, n);
 }

@@ -4,7 +4,7 @@
 
 void cpu_embed_forward(Backend *on, Tensor out, const Parameter *wte, const Parameter *wpe) {
     int64_t N = batch_tokens(&on->batch), T = on->batch.length, C = out.cols;
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
     for (int64_t n = 0; n < N; n++) {
         copy_scaled(floats(out) + n * C, values_of(wte) + on->batch.inputs[n] * C, 1, C);
         if (wpe) add_scaled(floats(out) + n * C, values_of(wpe) + (on->batch.known + n % T) * C, 1, C);
@@ -14,7 +14,7 @@ void cpu_embed_forward(Backend *on, Tensor out, const Parameter *wte, const Para
 // A token may come many times, so each thread owns some rows of the gradients and adds to them in order.
 void cpu_embed_backward(Backend *on, Parameter *wte, Parameter *wpe, Tensor d_out) {
     int64_t N = batch_tokens(&on->batch), T = on->batch.length, C = d_out.cols;
-    int threads = cpu_threads(on);
+    int threads = cpu_team(on);
 #pragma omp parallel for num_threads(threads)
     for (int owner = 0; owner < threads; owner++) {
         for (int64_t n = 0; n < N; n++) {

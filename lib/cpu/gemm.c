@@ -211,7 +211,7 @@ static int choose_row_bands(const Gemm *g, int threads) {
 }
 
 void gemm(Backend *on, const Gemm *problem) {
-    int threads = cpu_threads(on);
+    int threads = cpu_team(on);
     int row_bands = choose_row_bands(problem, threads);
     assert(row_bands > 0);
     int col_bands = threads / row_bands;

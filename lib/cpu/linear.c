@@ -34,7 +34,7 @@ static void add_bias_gradient(Backend *on, Parameter *bias, Tensor d_out) {
     enum { ROWS_AT_A_TIME = 16 };
     if (!bias) return;
     int64_t N = batch_tokens(&on->batch);
-    int threads = cpu_threads(on);
+    int threads = cpu_team(on);
 #pragma omp parallel for num_threads(threads)
     for (int part = 0; part < threads; part++) {
         Range cols = share_of(d_out.cols, 16, part, threads);
@@ -79,7 +79,7 @@ void cpu_linear_gelu_forward(Backend *on, Gelu *gelu, Tensor in, const Parameter
 
 void cpu_gelu_recompute(Backend *on, Gelu *gelu) {
     int64_t N = batch_tokens(&on->batch), width = gelu->out.cols;
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
     for (int64_t n = 0; n < N; n++)
         gelu_row(floats(gelu->out) + n * width, floats(gelu->before) + n * width, width);
 }

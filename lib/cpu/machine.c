@@ -1,4 +1,5 @@
 // What the CPU backend asks of the operating system: cores, memory and the processor's name.
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 #endif
 
 #include "lib/cpu/cpu.h"
+#include "lib/cpu/quotas.h"
 
 // Finds the first line of a system file that starts with `key`, and gives the rest of it.
 static bool read_system_line(const char *path, const char *key, char *out, size_t size) {
@@ -38,14 +40,8 @@ void processor_name(char *out, size_t size) {
 #ifdef _OPENMP
 int thread_number(void) { return omp_get_thread_num(); }
 
-// A container may see every core of its host but be granted only a few, and more threads than that crawl.
-int usable_cores(void) {
-    char text[64], *rest = NULL;
-    if (!read_system_line("/sys/fs/cgroup/cpu.max", "", text, sizeof text)) return omp_get_max_threads();
-    int64_t quota = strtoll(text, &rest, 10), period = strtoll(rest, NULL, 10);
-    if (quota <= 0 || period <= 0) return omp_get_max_threads();
-    return (int)min64(omp_get_max_threads(), ceil_div(quota, period));
-}
+// OpenMP's default is the cores of the process's affinity.
+int usable_cores(void) { return (int)fmin(omp_get_max_threads(), quota_of_cores("")); }
 #else
 int thread_number(void) { return 0; }
 int usable_cores(void) { return 1; }
@@ -55,8 +51,7 @@ int64_t cpu_free_bytes(Backend *on) {
     (void)on;
     int64_t available = 1024 * read_system_number("/proc/meminfo", "MemAvailable");
     if (available <= 0) available = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    int64_t container_limit = read_system_number("/sys/fs/cgroup/memory.max", "");
-    return container_limit > 0 ? min64(available, container_limit) : available;
+    return (int64_t)fmin((double)available, quota_of_bytes(""));
 }
 
 struct Allocation {

@@ -108,7 +108,7 @@ ALWAYS_INLINE void add_branch(const Backend *on, Norm *norm, Tensor stream, Tens
 void cpu_norm_forward(Backend *on, Norm *norm, Tensor stream, Tensor branch) {
     const RowNorm row = layer_norm_row(norm);
     int64_t N = batch_tokens(&on->batch), C = row.size;
-#pragma omp parallel for num_threads(cpu_threads(on)) firstprivate(row)
+#pragma omp parallel for num_threads(cpu_team(on)) firstprivate(row)
     for (int64_t n = 0; n < N; n++) {
         if (branch.data) add_branch(on, norm, stream, branch, n);
         row_forward(&row, floats(norm->out) + n * C, floats(norm->sum) + n * C);
@@ -118,7 +118,7 @@ void cpu_norm_forward(Backend *on, Norm *norm, Tensor stream, Tensor branch) {
 void cpu_norm_backward(Backend *on, Tensor d_stream, Tensor d_branch, Norm *norm, Tensor d_out) {
     const RowNorm row = layer_norm_row(norm);
     int64_t C = row.size;
-#pragma omp parallel for num_threads(cpu_threads(on)) firstprivate(row)
+#pragma omp parallel for num_threads(cpu_team(on)) firstprivate(row)
     for (int part = 0; part < PARTIAL_SUMS; part++) {
         float *sums = start_partial_sums(on, part, C);
         Range rows = share_of(batch_tokens(&on->batch), 1, part, PARTIAL_SUMS);
@@ -146,7 +146,7 @@ static RowNorm subln_row(const Attention *attention, const Difference *differenc
 void subln_forward(Backend *on, Attention *attention, const Difference *difference) {
     const RowNorm row = subln_row(attention, difference);
     int64_t count = batch_tokens(&on->batch) * attention->heads / 2;
-#pragma omp parallel for num_threads(cpu_threads(on)) firstprivate(row)
+#pragma omp parallel for num_threads(cpu_team(on)) firstprivate(row)
     for (int64_t head = 0; head < count; head++) {
         float *out = floats(attention->out) + head * row.size;
         const float *mixed = floats(difference->mixed) + head * row.size;
@@ -160,7 +160,7 @@ void subln_forward(Backend *on, Attention *attention, const Difference *differen
 // Turns d_out into the gradient of difference->mixed, in place.
 void subln_backward(Backend *on, Tensor d_out, const Attention *attention, Difference *difference) {
     const RowNorm row = subln_row(attention, difference);
-#pragma omp parallel for num_threads(cpu_threads(on)) firstprivate(row)
+#pragma omp parallel for num_threads(cpu_team(on)) firstprivate(row)
     for (int part = 0; part < PARTIAL_SUMS; part++) {
         float *sums = start_partial_sums(on, part, row.size);
         Range heads = share_of(batch_tokens(&on->batch) * attention->heads / 2, 1, part, PARTIAL_SUMS);

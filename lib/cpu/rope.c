@@ -64,7 +64,7 @@ static void offset_keys_forward(Backend *on, Attention *attention) {
     for (Range run = {0}; run.end < d;) {
         run = run_from(attention, (int)run.end);
         bool offset = key_is_offset(attention, (int)run.begin);
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
         for (int64_t n = 0; n < N; n++) {
             const float *from = keys_in(attention->qkv, attention,
                                         offset && takes_from_previous(on, attention, n) ? n - 1 : n);
@@ -80,7 +80,7 @@ static void offset_keys_backward(Backend *on, Tensor d_qkv, const Attention *att
     for (Range run = {0}; run.end < d;) {
         run = run_from(attention, (int)run.end);
         bool offset = key_is_offset(attention, (int)run.begin);
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
         for (int64_t n = 0; n < N; n++) {
             bool served_own = !offset || !takes_from_previous(on, attention, n);
             bool served_next = offset && n + 1 < N && takes_from_previous(on, attention, n + 1);
@@ -99,7 +99,7 @@ static void offset_keys_backward(Backend *on, Tensor d_qkv, const Attention *att
 void cpu_prepare_forward(Backend *on, Attention *attention) {
     int64_t N = batch_tokens(&on->batch), d = attention->head_size, r = attention->rotary_size;
     int heads = query_heads(attention) + attention->heads;
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
     for (int64_t n = attention->first_new_token; n < N; n++) {
         int t = (int)(n % on->batch.length);
         for (int h = 0; h < heads; h++) {
@@ -121,7 +121,7 @@ void cpu_prepare_backward(Backend *on, Tensor d_qkv, const Attention *attention)
     int64_t N = batch_tokens(&on->batch), d = attention->head_size, r = attention->rotary_size;
     int heads = query_heads(attention) + attention->heads;
     if (attention->key_offset != KEY_OFFSET_NONE) offset_keys_backward(on, d_qkv, attention);
-#pragma omp parallel for num_threads(cpu_threads(on))
+#pragma omp parallel for num_threads(cpu_team(on))
     for (int64_t n = 0; n < N; n++) {
         int t = (int)(n % on->batch.length);
         for (int h = 0; h < heads; h++) {

@@ -29,8 +29,8 @@ check "blocks and warps in reverse order give the same bits" same_bits
 follows_cpu() { gpu "$@" --out other >other.log && within 1e-5 "$(losses other)" "$(losses cpu)"; }
 trains_on_t4() { follows_cpu "--device t4" && has other.log "fp32; attention by tiled kernels without tensor cores"; }
 check "a T4 trains, in fp32" trains_on_t4
-check "it trains when cuBLASLt declines every epilogue" follows_cpu --refuse-epilogues --precision fp32
-one_case=("$root/$cuda_bin/test_gpt2cu" --precision bf16 --layers 1 --channels 128)
+check "it trains when cuBLASLt declines every epilogue" follows_cpu --refuse-epilogues --precision fp32 --epilogues all
+one_case=("$root/$cuda_bin/test_gpt2cu" --precision bf16 --layers 1 --channels 128 --epilogues all)
 check "an H100 is right with the GELU in the products' epilogues" "$executor" --device h100 "${one_case[@]}"
 check "and without biases" "$executor" --device h100 "${one_case[@]}" --no-bias
 check "and when those epilogues are declined" "$executor" --device h100 --refuse-epilogues "${one_case[@]}"
@@ -60,11 +60,14 @@ check "inspect finds what it does on the CPU" close_output 1e-4 findings "$root/
 waits_after() { gpu "--counters-json counted.json" --out other --tokens-per-step 80 --steps "$1" >/dev/null && values host_waits counted.json; }
 check "the host waits once a step" exceeds_by 2 "$(waits_after 3)" "$(waits_after 1)"
 
+profiles() { says "| diff_backward        |     1 |" gpu "" --profile --out profiled && cmp {a100,profiled}/latest/model.safetensors; }
+check "--profile reads CUDA's events, and changes no bit" profiles
+
 # ---- The matrix work of one layer at T = 1024 and heads of 64, in mma instructions
 
 flash_mma() {
     gpu "--counters-json counted.json" --out other --layers 1 --channels 128 --context 1024 --batch 1 --steps 1 \
-        --val-fraction 0 "${@}" >/dev/null && tr '{' '\n' <counted.json | grep flash_ | values mma | awk '{ sum += $1 } END { print sum }'
+        --val-fraction 0 --no-self-check "${@}" >/dev/null && tr '{' '\n' <counted.json | grep flash_ | values mma | awk '{ sum += $1 } END { print sum }'
 }
 small=("${small[@]/diff@1/standard}")
 standard=$(flash_mma) windowed=$(flash_mma --window 64)

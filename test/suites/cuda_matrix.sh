@@ -33,6 +33,15 @@ for kind in $kinds; do
     check "sixty bf16 steps of $kind follow the CPU's within 0.01 ($gap)" within 0.01 "$cpu" "$gpu"
 done
 
+# With the self-check, on tensor cores.
+trains() {
+    says "bf16; attention by flash kernels" "$executor" --device h100 "$cuda_bin/train_gpt2cu" --train "$text" --attention "$1" \
+        --attention-kernels mma --layers 1 --heads 2 --channels 64 --context 32 --batch 8 --steps 300 --lr 1e-2 --warmup 20 \
+        --val-tokens 2048 --sample-every 0 --out "$scratch/trained-$1" && has "$scratch/trained-$1/run.json" worst_error &&
+        values val_loss "$scratch/trained-$1/metrics.jsonl" | xargs | awk '{ print; exit !(NF == 3 && $1 > $2 && $2 > $3 && $3 < $1 / 2) }'
+}
+for kind in standard diff paired; do check "$kind checks itself, and then halves its loss" trains "$kind"; done
+
 # ---- Mistakes in the kernels' source must be caught
 
 mkdir "$scratch/copy"
@@ -54,3 +63,7 @@ check "a causal mask that is off by one fails for the kernels and the model" \
     caught lib/cuda/flash.cuh 's/column_step(j) > to)/column_step(j) > to + 1)/' 1 '^FAIL' 2
 check "a missing barrier between two stages is a race" \
     caught lib/cuda/tiles.cuh '/cp.async.wait_all/{n;d}' 86 'race between'
+check "a block that writes into its neighbour's partial sums is a race" \
+    caught lib/cuda/norm.cu 's/3 \* team_number() + 2,/3 * team_number() + 3,/' 86 'race between blocks'
+check "a lambda's gradient of zeros fails for the model" \
+    caught lib/cuda/attention.cu 's/second.backward(-d_lambda)/second.backward(0)/' 1 'lambda_[qk]2 .*WRONG' 2

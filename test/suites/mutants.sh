@@ -24,7 +24,7 @@ caught() {
 check "the gradient check catches a dropped lambda term" \
     caught lib/cpu/diff.c '/exp_of_dot_backward(difference->q2/d' h.0.attn.lambda_q2 --attention diff
 check "the gradient check catches a lambda's gradient that is 0.1% too large" \
-    caught lib/cpu/diff.c 's/d_dot = d_result/& * 1.001f/' h.0.attn.lambda_q1 --attention diff
+    caught lib/cpu/diff.c 's/d_dot = d_result/& * 1.001f/' h.1.attn.lambda_q2 --attention diff
 check "the gradient check catches lambda dropped from the second map's gradient" \
     caught lib/cpu/mix_linear.c 's/minus_lambda = -vec_load(.*)/minus_lambda = vec_set(-1)/' h.1.attn.c_attn.weight --attention diff
 check "the gradient check catches a wrong rotary sign in the backward pass" \
@@ -38,6 +38,21 @@ check "the gradient check catches a step that compares weights which have rounde
     --attention diff-step --qk-norm --attention-scale 20 --layers 1 --channels 16
 check "the gradient check catches a route that passes no gradient" \
     caught lib/cpu/mix_routed.c 's/through_route = exps/through_route = vec_set(0) * exps/' h.1.attn.c_attn.weight --attention routed
+
+# optimiser_fails SED_SCRIPT: a mistake in train_gpt2.c's update.
+optimiser_fails() {
+    sed "$1" "$root/train_gpt2.c" >train_gpt2.c
+    ! cmp -s "$root/train_gpt2.c" train_gpt2.c && make -s -j"$cores" build/test_optimiser && { build/test_optimiser >report || true; }
+    cp "$root/train_gpt2.c" train_gpt2.c
+    grep '^FAIL AdamW' report && rm report
+}
+check "the optimiser's check catches a gradient that is scaled up to the clip" optimiser_fails 's/fmin(1, optimiser->clip/(optimiser->clip/'
+check "the optimiser's check catches a bias correction that is a step ahead" optimiser_fails 's/beta2, (double)step + 1/beta2, (double)step + 2/'
+
 # A header comes last, since everything that includes it is built again.
 check "the gradient check catches a window that is off by one" \
     caught lib/attention/slots.h 's/? slot - attention->window :/? slot - attention->window + 1 :/' logits --window 4
+
+# The compiler's own way to plant a mistake: it would take every isfinite() to be true.
+is_refused_with() { ! make -s CFLAGS="$1" BUILD=build/fast build/fast/train_gpt2.o 2>report && has report "hide divergence"; }
+for flag in -ffast-math -Ofast -ffinite-math-only; do check "a build with $flag is refused" is_refused_with "$flag"; done

@@ -214,6 +214,12 @@ static void describe_epilogue(Gemm *gemm) {
     }
 }
 
+static bool is_made_wrong(u32 epilogue) {
+    const char *pass = epilogue & (GELU_GRADIENT | SUM_A | SUM_B) ? "backward" : "forward";
+    return epilogue != CUBLASLT_EPILOGUE_DEFAULT && settings()->wrong_epilogues &&
+           strcmp(settings()->wrong_epilogues, pass) == 0;
+}
+
 // Checks everything but the pointers, and says whether the library would take the product on.
 static bool is_supported(Gemm *gemm) {
     const Operation *operation = &gemm->operation;
@@ -269,7 +275,7 @@ static cublasStatus_t submit(Gemm gemm, const f32 *alpha, const f32 *beta, const
                              cudaStream_t stream) {
     if (!is_supported(&gemm)) return CUBLAS_STATUS_NOT_SUPPORTED;
     REQUIRE(alpha && beta, "alpha and beta must not be null");
-    gemm.alpha = *alpha, gemm.beta = *beta;
+    gemm.alpha = is_made_wrong(gemm.operation.epilogue) ? 1.05f * *alpha : *alpha, gemm.beta = *beta;
     check_pointers(&gemm, promised);
     count_library_call("cublasLtMatmul", operand_bytes(&gemm));
     if (settings()->sampled_blocks) return CUBLAS_STATUS_SUCCESS;

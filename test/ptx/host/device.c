@@ -51,6 +51,7 @@ const Settings *settings(void) {
         .reverse = getenv("PTX_REVERSE"),
         .ends_only = getenv("PTX_ENDS_ONLY"),
         .refuse_epilogues = getenv("PTX_REFUSE_EPILOGUES"),
+        .wrong_epilogues = getenv("PTX_WRONG_EPILOGUES"),
         .no_gpu = getenv("PTX_NO_GPU"),
         .no_driver = getenv("PTX_NO_DRIVER"),
         .old_driver = getenv("PTX_OLD_DRIVER"),
