@@ -325,12 +325,8 @@ static bool validate(Job *job, Run *run, Error *error) {
     double loss = 0;
     Score score;
     if (job->val_windows == 0 && !job->options.hellaswag) return true;
-    run->owes_validation = true;  // until it is on record: if the data fails, a resumed run makes up for it
-    if (!model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error) ||
-        !score_hellaswag(job, &score, error) || !run_record_validation(run, loss, &score, error))
-        return false;
-    run->owes_validation = false;
-    return true;
+    return model_evaluate(&job->model, &loss, &job->val, job->val_windows, &job->batch, error) &&
+           score_hellaswag(job, &score, error) && run_record_validation(run, loss, &score, error);
 }
 
 // What falls due between steps: at every so many, and after the last.
@@ -347,8 +343,7 @@ static bool pause_after_step(Job *job, Run *run, Error *error) {
 
 static bool training_loop(Job *job, Run *run, Error *error) {
     if (!prefetcher_start(&job->batches, run->step, error)) return false;
-    if (run->owes_validation && !validate(job, run, error)) return false;
-    if (!run->resumed && !pause_after_step(job, run, error)) return false;  // the untrained model's loss
+    if (run->pause_is_due && !pause_after_step(job, run, error)) return false;  // the untrained model's loss
     while (run->step < job->options.steps) {
         if (!run_heed_signals(run, error)) return false;
         StepResult result;
@@ -362,9 +357,7 @@ static bool training_loop(Job *job, Run *run, Error *error) {
 static bool train(Job *job, Error *error) {
     Run run;
     bool ok = run_open(&run, job, error) && job_advise(job, error) && training_loop(job, &run, error);
-    ok = run_close(&run, ok, error);
-    if (is_first_rank()) profile_print(job->on);
-    return ok;
+    return run_close(&run, ok, error);
 }
 
 // ---- 6. Main ----------------------------------------------------------------------------------------------

@@ -24,6 +24,7 @@ static bool end_line(Run *run, JsonWriter *json, Error *error) {
 
 bool run_record_step(Run *run, const StepResult *result, Error *error) {
     run->step++;
+    run->pause_is_due = true;
     if (!is_first_rank()) return true;
     run->seconds += result->seconds;
     progress_step(&run->progress, run->job, run->step, result);
@@ -53,6 +54,7 @@ bool run_record_validation(Run *run, double loss, const Score *score, Error *err
                   run->step, loss + score->loss);
         return false;
     }
+    run->pause_is_due = false;
     if (!is_first_rank()) return true;
     if (run->job->val_windows) run->val_loss = loss;
     print_validation(run, score);

@@ -133,7 +133,7 @@ static bool read_state(Run *run, int64_t *metrics_bytes, const Json *state, cons
     if (options->steps > planned_steps)
         printf("note: --steps grew from %" PRId64 " to %" PRId64 ", so the learning rate's schedule moves\n",
                planned_steps, options->steps);
-    run->owes_validation = json_member(state, "owes_validation");
+    run->pause_is_due = json_member(state, "owes_validation");
     run->seconds = strtod(seconds->text, NULL);
     return true;
 }

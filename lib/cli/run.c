@@ -10,6 +10,7 @@
 #include "lib/io/checkpoint.h"
 #include "lib/io/metrics_file.h"
 #include "lib/io/same_file.h"
+#include "lib/profile.h"
 #include "lib/ranks.h"
 
 // ---- run.json and state.json ------------------------------------------------------------------------------
@@ -53,7 +54,7 @@ static bool write_state(Run *run, const char *folder, Error *error) {
     json_write_int(&json, "step", run->step);
     json_write_double(&json, "seconds", run->seconds);
     json_write_int(&json, "metrics_bytes", ftello(run->metrics));
-    if (run->owes_validation) json_write_bool(&json, "owes_validation", true);
+    if (run->pause_is_due) json_write_bool(&json, "owes_validation", true);
     json_end_object(&json);
     return output_commit(&output, error);
 }
@@ -80,9 +81,15 @@ static bool write_checkpoint(Run *run, Error *error) {
     return run_folder_move_on_to(&run->folder, run->step, run->job->options.keep, error);
 }
 
+static bool save_once(Run *run, Error *error) {
+    return run->saved_step == run->step ||
+           (run_folder_enter(&run->folder, error) &&
+            run_folder_leave(&run->folder, write_checkpoint(run, error), error));
+}
+
 bool run_save(Run *run, Error *error) {
-    return !is_first_rank() || (run_folder_enter(&run->folder, error) &&
-                                run_folder_leave(&run->folder, write_checkpoint(run, error), error));
+    run->pause_is_due = false;
+    return !is_first_rank() || save_once(run, error);
 }
 
 bool run_should_stop(void) { return signal_received() != 0; }
@@ -91,7 +98,7 @@ bool run_heed_signals(Run *run, Error *error) {
     int number = signal_received();
     if (!ranks_largest(&number, error)) return false;
     if (number == 0) return true;
-    if (run->saved_step != run->step && !run_save(run, error)) return false;
+    if (!run_save(run, error)) return false;
     error_set(error, STATUS_SIGNAL + number,
               "stopped and saved at step %" PRId64 ". To go on, repeat the command with --out %s --resume.",
               run->step, run->folder.path.text);
@@ -175,12 +182,12 @@ static bool start_where_first_does(Run *run, Error *error) {
     if (!ranks_copy_first(&run->resumed, sizeof run->resumed, error)) return false;
     return !run->resumed ||
            (ranks_copy_first(&run->step, sizeof run->step, error) &&
-            ranks_copy_first(&run->owes_validation, sizeof run->owes_validation, error) &&
+            ranks_copy_first(&run->pause_is_due, sizeof run->pause_is_due, error) &&
             replicas_copy_first(model, WEIGHTS, error) && replicas_copy_first(model, MOMENTS, error));
 }
 
 bool run_open(Run *run, Job *job, Error *error) {
-    *run = (Run){.job = job, .saved_step = -1, .val_loss = NAN};
+    *run = (Run){.job = job, .saved_step = -1, .val_loss = NAN, .pause_is_due = true};
     if (!is_first_rank()) signals_catch();
     if ((is_first_rank() && !take_folder(run, error)) || !start_where_first_does(run, error)) return false;
     run->progress = progress_start(run->step);
@@ -208,9 +215,9 @@ static bool record_end(Run *run, bool ok, Error *error) {
     Error later;  // the first error is the one to report
     Error *report = ok ? error : &later;
     RunFolder *folder = &run->folder;
-    // Data that fails in the middle of a run leaves the weights sound, so the steps taken are kept.
-    if (!ok && error->status == STATUS_BAD_INPUT && run->step > 0 && run->step > run->saved_step)
-        run_save(run, &later);
+    // Data that fails in the middle of a run leaves the weights sound, so the steps taken are kept. If it
+    // failed in a validation, the resumed run makes up for that.
+    if (!ok && error->status == STATUS_BAD_INPUT && run->step > 0) save_once(run, &later);
     const char *status = ok ? "done" : error->status == STATUS_DIVERGED ? "diverged" : "interrupted";
     ok = run_folder_enter(folder, report) &&
          run_folder_leave(folder, write_status(run, status, report), report) && ok;
@@ -225,6 +232,7 @@ bool run_close(Run *run, bool ok, Error *error) {
     progress_clear(&run->progress);
     if (run->metrics) ok = record_end(run, ok, error);
     if (ok) print_summary(run);
+    profile_print(run->job->on);
     inheritance_free(&run->inheritance);
     run_folder_close(&run->folder);
     run->job->options.out = NULL;

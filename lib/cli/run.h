@@ -18,7 +18,7 @@ typedef struct {
     double seconds;      // spent in steps
     double val_loss;     // the latest, or NaN
     bool resumed;
-    bool owes_validation;  // a validation at `step` began and did not end
+    bool pause_is_due;  // `step` has been neither validated nor saved in the ordinary way
 } Run;
 
 // The default of --tokens-per-step depends on --batch and the number of ranks, which may change on resuming.
@@ -37,6 +37,7 @@ bool run_close(Run *run, bool ok, Error *error);
 // Counts one more step.
 bool run_record_step(Run *run, const StepResult *result, Error *error);
 bool run_record_validation(Run *run, double loss, const Score *score, Error *error);
+// Does nothing if this step has its checkpoint.
 bool run_save(Run *run, Error *error);
 
 // Whether SIGINT, SIGTERM, SIGHUP or SIGUSR1 has come to this rank.
