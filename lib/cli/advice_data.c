@@ -5,6 +5,7 @@
 
 #include "lib/cli/advice.h"
 #include "lib/io/overlap.h"
+#include "lib/io/trained_files.h"
 
 #define FLATTERS "so the validation loss will be too low"
 
@@ -57,21 +58,18 @@ static bool warn_of_overlap(const Job *job, Error *error) {
 
 static bool warn_of_files_trained_on(const Job *job, Error *error) {
     const Options *options = &job->options;
-    const PathList *val = &job->val_corpus.list;
-    PathList trained = past_run_files(&job->init_run);
-    FileSet set;
-    bool ok = file_set_create(&set, &trained, error);
-    int i = 0;
-    while (ok && i < val->count && !file_set_count(&set, val->paths[i])) i++;
-    const char *path = ok && i < val->count                                      ? val->paths[i]
-                       : past_run_had_data(&job->init_run, job->val_fingerprint) ? options->val
-                                                                                 : NULL;
-    if (path)
-        warn("%s was training data for %s, " FLATTERS ".%s", path, options->init,
-             job->init_run.held_out > 0 ? " Its --train, without --val, gives the part that was held out."
-                                        : "");
-    free(set.files);
-    path_list_free(&trained);
+    const PastRun *past = &job->init_run;
+    TrainedFiles trained = {0};
+    const char *path = NULL;
+    bool ok = trained_files_read_json(&trained, &past->state, error) &&
+              trained_files_find(&trained, &path, &job->val, error);
+    bool all_of_it = past->step > 0 && past_run_had_data(past, job->val_fingerprint);
+    if (path || all_of_it)
+        warn("%s was training data for %s, " FLATTERS ".%s", path ? path : options->val, options->init,
+             all_of_it && past->held_out > 0
+                 ? " Its --train, without --val, gives the part that was held out."
+                 : "");
+    trained_files_free(&trained);
     return ok;
 }
 
@@ -94,5 +92,5 @@ bool advise_on_data(const Job *job, Error *error) {
     return warn_of_repeats(&job->train_corpus, "--train", error) &&
            warn_of_repeats(&job->val_corpus, "--val", error) && warn_of_one_document(job, error) &&
            (options->command != COMMAND_TRAIN || warn_of_overlap(job, error)) &&
-           (!options->val || job->init_run.step == 0 || warn_of_files_trained_on(job, error));
+           (!options->val || warn_of_files_trained_on(job, error));
 }

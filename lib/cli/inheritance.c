@@ -13,10 +13,17 @@ static bool read_config(Json *config, const char *model, Error *error) {
     return json_read_file(config, path_join(model, "config.json").text, error);
 }
 
+static bool gather_trained(TrainedFiles *trained, const Job *job, Error *error) {
+    return (job->options.steps == 0 || trained_files_add(trained, &job->train, error)) &&
+           trained_files_read_json(trained, &job->resumed_run.state, error) &&
+           trained_files_read_json(trained, &job->init_run.state, error);
+}
+
 bool inheritance_gather(Inheritance *inheritance, const Job *job, const char *checkpoint, Error *error) {
     const Options *options = &job->options;
     Json *config = &inheritance->config;
     KeptFiles *files = &inheritance->files;
+    if (!gather_trained(&inheritance->trained, job, error)) return false;
     if (checkpoint &&
         !(read_config(config, checkpoint, error) && gather_files(files, job, checkpoint, error)))
         return false;
@@ -29,4 +36,5 @@ bool inheritance_gather(Inheritance *inheritance, const Job *job, const char *ch
 void inheritance_free(Inheritance *inheritance) {
     json_free(&inheritance->config);
     kept_files_free(&inheritance->files);
+    trained_files_free(&inheritance->trained);
 }

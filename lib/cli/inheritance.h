@@ -1,14 +1,16 @@
-// What a model came with and its checkpoints hand on: Hugging Face's settings, and files such as a chat
-// template.
+// What a model came with and its checkpoints hand on: Hugging Face's settings, files such as a chat
+// template, and the record of what it has been trained on.
 #pragma once
 
 #include "lib/cli/job.h"
 #include "lib/io/kept_files.h"
+#include "lib/io/trained_files.h"
 
 // All zero is empty.
 typedef struct {
     Json config;  // the whole config.json that it came with
     KeptFiles files;
+    TrainedFiles trained;  // with this run's
 } Inheritance;
 
 // Takes it from the `checkpoint` that the run resumes from, if that is not NULL, and from --tokenizer and

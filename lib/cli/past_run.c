@@ -41,13 +41,3 @@ bool past_run_had_data(const PastRun *past, uint64_t fingerprint) {
     const char *stored = json_string(&past->state, "data_fingerprint");
     return stored && strcmp(stored, as_fingerprint(fingerprint).text) == 0;
 }
-
-PathList past_run_files(const PastRun *past) {
-    PathList files = {0};
-    Error unused;
-    const Json *train = json_member(past->settings, "train");
-    if (train && train->type == JSON_STRING) path_list_extend(&files, train->text, &unused);
-    for (int i = 0; train && i < train->count && path_list_extend(&files, train->items[i].text, &unused);)
-        i++;
-    return files;
-}

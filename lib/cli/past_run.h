@@ -18,5 +18,3 @@ void past_run_free(PastRun *past);
 
 // Whether its --train had this fingerprint.
 bool past_run_had_data(const PastRun *past, uint64_t fingerprint);
-// The files that its --train stands for today, if all are still there. Free the list.
-PathList past_run_files(const PastRun *past);

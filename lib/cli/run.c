@@ -55,6 +55,7 @@ static bool write_state(Run *run, const char *folder, Error *error) {
     json_write_double(&json, "seconds", run->seconds);
     json_write_int(&json, "metrics_bytes", ftello(run->metrics));
     if (run->pause_is_due) json_write_bool(&json, "owes_validation", true);
+    trained_files_write_json(&run->inheritance.trained, &json);
     json_end_object(&json);
     return output_commit(&output, error);
 }

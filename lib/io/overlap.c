@@ -7,8 +7,8 @@
 
 enum { ANY_ID = INT32_MAX };  // a wrong id is reported when it comes to be used
 
-// Whether the loader has some of the file's tokens. An empty text's one token does not count.
-static bool draws_on(const Loader *loader, const CorpusFile *file) {
+bool loader_draws_on(const Loader *loader, int index) {
+    const CorpusFile *file = &loader->corpus->files[index];
     return file->layout.count > 1 && file->first < loader->first + loader->count &&
            file->first + file->layout.count > loader->first;
 }
@@ -23,7 +23,7 @@ static int64_t spread(const CorpusFile *file, int64_t length, int index, int str
 // A file is first told by its length and its start, and a match is confirmed all over it.
 enum { STRETCH = 256, AT_THE_START = 1, ALL_OVER = 64 };
 
-static bool hash_file(uint64_t *hash, const Corpus *corpus, int index, int stretches, Error *error) {
+bool hash_file(uint64_t *hash, const Corpus *corpus, int index, int stretches, Error *error) {
     const CorpusFile *file = &corpus->files[index];
     int64_t length = min64(STRETCH, file->layout.count);
     *hash = random_bits(0, file->layout.count);
@@ -74,13 +74,13 @@ static bool find_twins(Overlap *overlap, const Loader *train, const Loader *val,
     bool ok = known || OUT_OF_MEMORY(error);
     int count = 0;
     for (int file = 0; ok && file < train->corpus->list.count; file++) {
-        if (!draws_on(train, &train->corpus->files[file])) continue;
+        if (!loader_draws_on(train, file)) continue;
         known[count].file = file;
         ok = hash_file(&known[count++].hash, train->corpus, file, AT_THE_START, error);
     }
     if (ok) qsort(known, count, sizeof *known, by_hash);
     for (int file = 0, twin = -1; ok && file < val->corpus->list.count; file++) {
-        if (!draws_on(val, &val->corpus->files[file])) continue;
+        if (!loader_draws_on(val, file)) continue;
         ok = find_twin(&twin, known, count, train->corpus, val->corpus, file, error);
         if (twin < 0 || overlap->files++ > 0) continue;
         overlap->path = val->corpus->list.paths[file];
@@ -90,10 +90,9 @@ static bool find_twins(Overlap *overlap, const Loader *train, const Loader *val,
     return ok;
 }
 
-// ---- Passages, in a corpus that can be read through in a moment
-// -------------------------------------------- A few passages of each validation file are looked for at every
-// offset of the training data, by Rabin and Karp's rolling hash. A file is reported if a quarter of its
-// passages are found.
+// ---- Passages, in a corpus that can be read through in a moment -------------------------------------------
+// A few passages of each validation file are looked for at every offset of the training data, by Rabin and
+// Karp's rolling hash. A file is reported if a quarter of its passages are found.
 
 enum { PASSAGE = 128, PASSAGES_IN_FILE = 16, MOST_PASSAGES = 4096, SLOT_BITS = 16, MOST_SEARCHED = 1 << 26 };
 static const uint64_t BASE = 0x9e3779b97f4a7c15;

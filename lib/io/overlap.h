@@ -13,3 +13,8 @@ typedef struct {
 
 // The loaders may be two stretches of one corpus.
 bool overlap_find(Overlap *overlap, const Loader *train, const Loader *val, Error *error);
+
+// Whether the loader has some tokens of this file of its corpus. An empty text's one token does not count.
+bool loader_draws_on(const Loader *loader, int index);
+// Of a file's length and of so many stretches of its tokens. Checkpoints store it, so it must not change.
+bool hash_file(uint64_t *hash, const Corpus *corpus, int index, int stretches, Error *error);

@@ -99,8 +99,16 @@ warns "--val-fraction is 0.1, but the run of held/latest held out 0.02 of text.t
 warns "--val-fraction is 0.1, but the run of held/latest held out 0.02" "$program" --init held/latest --train text.txt --dry-run
 warns "held/latest has no record of being trained with val.txt" inspect held --train val.txt
 warns "folder/text.txt was training data for held/latest" evaluate held --val folder/text.txt
-train --train folder --train three.jsonl --out many >/dev/null
+train --train three.jsonl --train folder --val-fraction 0.02 --out many >/dev/null
 warns "soft.txt was training data for many/latest" evaluate many --val mixed.txt --val soft.txt
+mkdir elsewhere && cp mixed.txt elsewhere/text.txt
+from_elsewhere() { (cd elsewhere && "$@"); }
+warns "../three.jsonl was training data for ../many/latest" from_elsewhere evaluate ../many --val ../three.jsonl
+check "a file that only has a training file's name gets no warning" is_quiet from_elsewhere evaluate ../held --val text.txt
+train --train text.txt --train mixed.txt --out last-held >/dev/null
+check "nor does one that was held out whole" is_quiet evaluate last-held --val mixed.txt
+"$program" --init held/latest --train val.txt --steps 1 "${quick[@]}" --out tuned >/dev/null
+warns "text.txt was training data for tuned/latest" evaluate tuned --val text.txt
 check "eval on the run's own --val gets no warning" is_quiet evaluate bytes --val val.txt
 
 # ---- The context that a model was trained on
