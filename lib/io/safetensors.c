@@ -117,7 +117,7 @@ void safetensors_close(Safetensors *file) {
     bytes_close(&file->file);
 }
 
-static bool read_shape(const Json *entry, Shape *shape) {
+bool safetensors_read_shape(const Json *entry, Shape *shape) {
     const Json *sizes = json_member(entry, "shape");
     if (!sizes || sizes->type != JSON_ARRAY || sizes->count > MAX_RANK) return false;
     shape->rank = sizes->count;
@@ -129,7 +129,8 @@ static bool read_shape(const Json *entry, Shape *shape) {
 static bool check_entry(const Json *entry, const char *name, Shape wanted, Error *error) {
     if (!entry) return missing_tensor(name, error);
     Shape shape = {0};
-    if (!read_shape(entry, &shape)) return BAD_INPUT(error, "the header gives no valid shape for %s.", name);
+    if (!safetensors_read_shape(entry, &shape))
+        return BAD_INPUT(error, "the header gives no valid shape for %s.", name);
     return check_shape(shape, wanted, name, error);
 }
 

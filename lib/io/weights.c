@@ -125,20 +125,28 @@ bool weights_read(const Weights *weights, float *out, const TensorEntry *wanted,
 
 // ---- What is left over ------------------------------------------------------------------------------------
 
-// Older files hold each layer's causal mask as attn.bias and attn.masked_bias.
-static bool is_no_parameter(const char *name) {
-    return strcmp(name, "__metadata__") == 0 || strcmp(name, HEAD) == 0 ||
-           path_ends_with(name, ".attn.bias") || path_ends_with(name, ".attn.masked_bias");
+// Older files hold each layer's causal mask as attn.bias (1, 1, T, T), and the one number that it puts in as
+// attn.masked_bias. Of another shape, these are some fork's parameters.
+static bool is_stored_mask(const Json *entry) {
+    Shape shape = {0};
+    if (!safetensors_read_shape(entry, &shape)) return false;
+    int ones = 0;
+    while (ones < shape.rank && shape.sizes[ones] == 1) ones++;
+    if (path_ends_with(entry->key, ".attn.masked_bias")) return ones == shape.rank;
+    return path_ends_with(entry->key, ".attn.bias") && shape.rank == 4 && ones >= 2 &&
+           shape.sizes[2] == shape.sizes[3];
+}
+
+static bool is_no_parameter(const Json *entry) {
+    return strcmp(entry->key, "__metadata__") == 0 || strcmp(entry->key, HEAD) == 0 || is_stored_mask(entry);
 }
 
 static bool check_wanted(const char *name, const TensorEntry *wanted, int count, Error *error) {
     for (int i = 0; i < count; i++)
         if (strcmp(without_prefix(name), wanted[i].name) == 0) return true;
-    return is_no_parameter(name) ||
-           BAD_INPUT(
-               error,
-               "these settings have no place for its tensor %s. Keep the settings that it was saved with.",
-               name);
+    return BAD_INPUT(
+        error, "these settings have no place for its tensor %s. Keep the settings that it was saved with.",
+        name);
 }
 
 bool weights_check_none_left(const Weights *weights, const TensorEntry *wanted, int count, Error *error) {
@@ -147,7 +155,8 @@ bool weights_check_none_left(const Weights *weights, const TensorEntry *wanted, 
             return FAILED_IN(error, weights->path.text);
     for (int f = 0; weights->files && f < weights->file_count; f++)
         for (int i = 0; i < weights->files[f].header.count; i++)
-            if (!check_wanted(weights->files[f].header.items[i].key, wanted, count, error))
+            if (!is_no_parameter(&weights->files[f].header.items[i]) &&
+                !check_wanted(weights->files[f].header.items[i].key, wanted, count, error))
                 return FAILED_IN(error, weights->files[f].path.text);
     return true;
 }

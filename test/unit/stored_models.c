@@ -57,6 +57,7 @@ typedef struct {
     const char *prefix, *type;
     int first, step;                    // which of the parameters it holds
     const char *extra, *extra_numbers;  // a further tensor of the embedding's shape, and whose numbers it has
+    const char *extra_shape;            // what the header says instead, or NULL
 } Layout;
 
 static void write_safetensors(const char *name, Layout layout) {
@@ -75,8 +76,13 @@ static void write_safetensors(const char *name, Layout layout) {
         fseek(file, header_end, SEEK_SET);
         fprintf(file, ", \"%s%s\": {\"dtype\": \"%s\", \"shape\": [", extra ? "" : layout.prefix,
                 extra ? layout.extra : p->name, layout.type);
-        if (p->rank == 2) fprintf(file, "%d, ", (int)p->rows);
-        fprintf(file, "%d], \"data_offsets\": [%ld, %ld]}", (int)p->cols, offset, end);
+        if (extra && layout.extra_shape)
+            fputs(layout.extra_shape, file);
+        else if (p->rank == 2)
+            fprintf(file, "%d, %d", (int)p->rows, (int)p->cols);
+        else
+            fprintf(file, "%d", (int)p->cols);
+        fprintf(file, "], \"data_offsets\": [%ld, %ld]}", offset, end);
         header_end = ftell(file), offset = end;
     }
     fputc('}', file);
@@ -93,13 +99,24 @@ static void check_hugging_face(void) {
     for (int i = 0; i < 6; i++)
         check(loads_layout((Layout){prefixes[i % 2], types[i / 2], .step = 1}),
               "%s tensors named %swte.weight", types[i / 2], prefixes[i % 2]);
-    check(loads_layout((Layout){"", "F32", 0, 1, "h.1.attn.bias", "mask"}),
+    check(loads_layout((Layout){"", "F32", 0, 1, "h.1.attn.bias", "mask", "1, 1, 8, 8"}),
           "a stored causal mask is passed over");
-    check(loads_layout((Layout){"transformer.", "F32", 0, 1, "lm_head.weight", "wte.weight"}),
-          "so is a head that is the embedding");
-    check(loads_layout((Layout){"transformer.", "F32", 1, 1, "lm_head.weight", "wte.weight"}),
+    check(loads_layout((Layout){"", "F32", 0, 1, "h.1.attn.masked_bias", "mask", ""}),
+          "so is the number that it masks with");
+    static const char *const forks[][2] = {{"h.1.attn.bias", "8"},
+                                           {"h.1.attn.bias", "8, 8"},
+                                           {"h.1.attn.bias", "1, 2, 8, 8"},
+                                           {"h.1.attn.bias", "1, 1, 1, 8"},
+                                           {"h.1.attn.masked_bias", "2"}};
+    for (int i = 0; i < COUNT_OF(forks); i++)
+        check(!loads_layout((Layout){"", "F32", 0, 1, forks[i][0], "mask", forks[i][1]}) &&
+                  strstr(setup_error.message, forks[i][0]),
+              "%s of shape [%s] is no mask, and is refused by name", forks[i][0], forks[i][1]);
+    check(loads_layout((Layout){"transformer.", "F32", 0, 1, "lm_head.weight", "wte.weight", NULL}),
+          "a head that is the embedding is passed over");
+    check(loads_layout((Layout){"transformer.", "F32", 1, 1, "lm_head.weight", "wte.weight", NULL}),
           "the head may stand for the embedding");
-    check(!loads_layout((Layout){"", "F32", 0, 1, "lm_head.weight", "other"}) &&
+    check(!loads_layout((Layout){"", "F32", 0, 1, "lm_head.weight", "other", NULL}) &&
               strstr(setup_error.message, "lm_head.weight differs"),
           "a head that differs from it is refused");
     check(!loads_layout((Layout){"", "I16", .step = 1}) && strstr(setup_error.message, "of type 'I16'"),
