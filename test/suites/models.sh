@@ -118,16 +118,22 @@ refuses 'unlabelled.jsonl: line 1: its "label" is not 0, 1, 2 or 3' score --hell
 # ---- llm.c's command line
 
 mkdir dev/data/fineweb10B
-for name in train_000001 val_000000; do
-    llmc_header 20240520 1 600000 >dev/data/fineweb10B/fineweb_$name.bin
-    head -c 1200000 /dev/zero >>dev/data/fineweb10B/fineweb_$name.bin
-done
+repeats_byte() { llmc_header 20240520 1 600000 && head -c 1200000 /dev/zero | LC_ALL=C tr '\0' "$1"; }
+repeats_byte '\300' >dev/data/fineweb10B/fineweb_train_000001.bin
+repeats_byte '\301' >dev/data/fineweb10B/fineweb_val_000000.bin
 gpt2_124M() {
     "$program" -i "dev/data/fineweb10B/fineweb_train_*.bin" -j "dev/data/fineweb10B/fineweb_val_*.bin" -o log_gpt2_124M \
         -v 250 -s 20000 -g 144 -h 1 -b 64 -t 1024 -d 524288 -r 0 -z 1 -c 0.1 -l 0.0006 -q 0.0 -u 700 -n 5000 -y 1 -e d12 "$@"
 }
-plans_gpt2() { remarks "the optimiser is not sharded" gpt2_124M --dry-run && has stdout '"parameters": 124439808'; }
-check "llm.c's GPT-2 124M command plans that model, with a note on -z 1" plans_gpt2
+# plans_gpt2 TEXT...: standard error has a line for each, and no other. The steps are an epoch of the real data.
+plans_gpt2() {
+    local text
+    gpt2_124M -x 18865 --dry-run >stdout 2>stderr && cat stderr && has stdout '"parameters": 124439808' || return 1
+    for text; do has stderr "$text" || return 1; done
+    [ "$(wc -l <stderr)" = $# ]
+}
+usual=("note: -z 1 changes nothing" "warning: there will be no samples")
+check "llm.c's GPT-2 124M command plans that model, and remarks only on -z and -s" plans_gpt2 "${usual[@]}"
 trains_as_llmc_would() {
     gpt2_124M --layers 1 --heads 2 --channels 8 -b 2 -t 8 -d 32 -x 2 -m 1 || return 1
     for setting in '"position": "learned"' '"vocab": 50257' '"bias": true' '"lr": 0.0006' '"warmup": 700' '"schedule": "cosine"' \
@@ -139,7 +145,7 @@ trains_as_llmc_would() {
 }
 check "scaled down, it trains plain GPT-2 with llm.c's settings" trains_as_llmc_would
 rm $tokenized
-check "-h 1 without llm.c's file goes on without HellaSwag" remarks "HellaSwag is not scored" gpt2_124M --dry-run
+check "-h 1 without llm.c's file goes on without HellaSwag" plans_gpt2 "${usual[@]}" "HellaSwag is not scored"
 for flag in -nm -sl -sg -f -w -ge -lg -pn -pr -pg -pi -ps -pf; do refuses "$flag is llm.c's flag for" gpt2_124M "$flag" 1; done
 refuses "--model is 'gpt3:c768'" gpt2_124M -e gpt3:c768
 
