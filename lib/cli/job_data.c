@@ -19,7 +19,7 @@ static bool began_narrowly(const Job *job, const char *option, const char *last,
     bool differs = arguments_count(&job->options.arguments, option) > 1 || strcmp(last, narrowed->text) != 0;
     return stored && differs &&
            (strcmp(stored, narrowed->text) == 0 ||
-            (strcmp(stored, last) == 0 && !json_member(settings, "token_type")));
+            (strcmp(stored, last) == 0 && past_run_is_older(&job->resumed_run)));
 }
 
 // The files of each --train, or each --val, follow each other. If there are several, messages call them all

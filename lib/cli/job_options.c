@@ -73,6 +73,9 @@ static bool settle_context(Job *job, Error *error) {
     job->trained_context = options->init ? context_trained_so_far(model, &job->init_run) : 0;
     if (job->trained_context && options->command != COMMAND_TRAIN && !option_given(options, "context"))
         options->context = (int)min64(options->context, job->trained_context);
+    // What lies at those paths today may be other runs, so this leads to a warning and changes no default.
+    int traced = past_run_is_older(&job->init_run) ? past_run_longest_context(&job->init_run) : 0;
+    if (traced) job->trained_context = traced;
 
     bool learned = model->position == POSITION_LEARNED;
     if (learned && options->init && options->context > model->positions)

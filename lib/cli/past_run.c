@@ -6,6 +6,7 @@
 #include "lib/format.h"
 #include "lib/io/checkpoint.h"
 #include "lib/io/checksum.h"
+#include "lib/numbers.h"
 
 static bool is_set(const Json *value) { return value && value->type != JSON_NULL; }
 
@@ -41,3 +42,21 @@ bool past_run_had_data(const PastRun *past, uint64_t fingerprint) {
     const char *stored = json_string(&past->state, "data_fingerprint");
     return stored && strcmp(stored, as_fingerprint(fingerprint).text) == 0;
 }
+
+bool past_run_is_older(const PastRun *past) {
+    return past->settings && !json_member(past->settings, "token_type");
+}
+
+// A run may have been started from its own folder, so the trail can go round.
+static int64_t follow_trail(const PastRun *past, int runs_left) {
+    if (past->began_untrained) return past->step > 0 ? past->context : 0;
+    const char *init = json_string(past->settings, "init");
+    if (!init || runs_left == 0) return 0;
+    PastRun earlier;
+    past_run_read(&earlier, init);
+    int64_t longest = follow_trail(&earlier, runs_left - 1);
+    past_run_free(&earlier);
+    return longest > 0 && past->step > 0 ? max64(longest, past->context) : longest;
+}
+
+int past_run_longest_context(const PastRun *past) { return (int)min64(follow_trail(past, 16), MAX_CONTEXT); }

@@ -18,3 +18,8 @@ void past_run_free(PastRun *past);
 
 // Whether its --train had this fingerprint.
 bool past_run_had_data(const PastRun *past, uint64_t fingerprint);
+
+// Whether its build had no --token-type, and so none of the records that came with that.
+bool past_run_is_older(const PastRun *past);
+// Among it and the runs that led to it, if each --init is still there, back to an untrained model; or 0.
+int past_run_longest_context(const PastRun *past);

@@ -133,3 +133,11 @@ remembers_the_longest() {
         is_quiet evaluate shorter --val val.txt && has stdout '"tokens": 992'
 }
 check "a model that is trained further remembers its longest context" remembers_the_longest
+# unrecorded RUN COPY: its model, as a build that kept no attnc_trained_context left it.
+unrecorded() {
+    mkdir "$2" && cp "$(weights "$1")" "$2" && grep -v attnc_trained_context "$1/latest/config.json" >"$2/config.json" &&
+        grep -v token_type "$1/latest/state.json" >"$2/state.json"
+}
+unrecorded shorter traced
+warns "traced was trained on a context of only 32, but --context is 1024" "$program" eval --init traced --dry-run
+check "that context gets no warning" is_quiet evaluate_at traced --context 32
