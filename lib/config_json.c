@@ -35,19 +35,22 @@ static bool is_own_key(const char *key) {
 
 // What `transformers` writes for any GPT-2. Each leaves the loss alone, or is checked below.
 static bool is_gpt2_key(const char *key) {
-    static const char *const keys[] = {"_name_or_path",
+    static const char *const keys[] = {"_attn_implementation_autoset",
+                                       "_name_or_path",
                                        "_num_labels",
                                        "add_cross_attention",
                                        "architectures",
                                        "attn_pdrop",
                                        "dtype",
                                        "embd_pdrop",
+                                       "gradient_checkpointing",
                                        "id2label",
                                        "initializer_range",
                                        "label2id",
                                        "n_ctx",
                                        "n_inner",
                                        "pad_token_id",
+                                       "problem_type",
                                        "reorder_and_upcast_attn",
                                        "resid_pdrop",
                                        "scale_attn_by_inverse_layer_idx",
