@@ -149,9 +149,7 @@ bool settle_options(Job *job, Error *error) {
         !(options->dry_run || (check_out_can_be_a_folder(options, error) && run_check_out(options, error))))
         return false;
     if (options->init) past_run_read(&job->init_run, options->init);
-    Path checkpoint;
-    if (options->resume && is_first_rank() && find_sound_checkpoint(&checkpoint, options->out, "state.json"))
-        past_run_read(&job->resumed_run, checkpoint.text);
+    if (options->resume && is_first_rank()) resume_read_past(&job->resumed_run, options->out);
     return settle_context(job, error) && config_check(&options->model, error) &&
            settle_tokens_per_step(options, error) && settle_val_tokens(job, error);
 }

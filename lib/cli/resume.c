@@ -39,18 +39,19 @@ void resume_replace_lost_init(Arguments *arguments) {
         if (a->value == init) a->value = checkpoint.text;
 }
 
-static int64_t stored_tokens_per_step(const Options *options) {
+void resume_read_past(PastRun *past, const char *out) {
     Path checkpoint;
-    Json state;
-    Error unused;
-    if (!find_sound_checkpoint(&checkpoint, options->out, "state.json") ||
-        !json_read_file(&state, path_join(checkpoint.text, "state.json").text, &unused))
-        return AUTOMATIC;
-    const Json *settings = json_member(&state, "settings");
-    int64_t context = 0, tokens = 0;
-    bool known = json_count(json_member(settings, "context"), &context) && context == options->context &&
-                 json_count(json_member(settings, "tokens_per_step"), &tokens);
-    json_free(&state);
+    *past = (PastRun){0};
+    if (find_sound_checkpoint(&checkpoint, out, "state.json")) past_run_read(past, checkpoint.text);
+}
+
+static int64_t stored_tokens_per_step(const Options *options) {
+    PastRun past;
+    int64_t tokens = 0;
+    resume_read_past(&past, options->out);
+    bool known = past.context == options->context &&
+                 json_count(json_member(past.settings, "tokens_per_step"), &tokens);
+    past_run_free(&past);
     return known ? tokens : AUTOMATIC;
 }
 

@@ -5,6 +5,8 @@
 
 // The newest checkpoint in `out` whose checksums hold for this file of it, or for all if `file` is NULL.
 bool find_sound_checkpoint(Path *checkpoint, const char *out, const char *file);
+// What the newest sound state.json says, if there is one.
+void resume_read_past(PastRun *past, const char *out);
 
 // A checkpoint has all that its run took from --init. So if that model has gone, --resume reads the
 // checkpoint in its place. Call it before the arguments are applied.
