@@ -93,6 +93,11 @@ bool run_save(Run *run, Error *error) {
     return !is_first_rank() || save_once(run, error);
 }
 
+// The two exclude each other, and to repeat --overwrite would throw away what was just saved.
+static const char *resume_flag(const Run *run) {
+    return run->job->options.overwrite ? "--resume in place of --overwrite" : "--resume";
+}
+
 bool run_should_stop(void) { return signal_received() != 0; }
 
 bool run_heed_signals(Run *run, Error *error) {
@@ -101,8 +106,8 @@ bool run_heed_signals(Run *run, Error *error) {
     if (number == 0) return true;
     if (!run_save(run, error)) return false;
     error_set(error, STATUS_SIGNAL + number,
-              "stopped and saved at step %" PRId64 ". To go on, repeat the command with --out %s --resume.",
-              run->step, run->folder.path.text);
+              "stopped and saved at step %" PRId64 ". To go on, repeat the command with --out %s %s.",
+              run->step, run->folder.path.text, resume_flag(run));
     return false;
 }
 
@@ -208,8 +213,8 @@ static void say_what_is_safe(const Run *run, Error *error) {
     else
         error_append(error,
                      "The checkpoint of step %" PRId64
-                     " is intact: to go on from it, repeat the command with --out %s --resume.",
-                     run->saved_step, run->folder.path.text);
+                     " is intact: to go on from it, repeat the command with --out %s %s.",
+                     run->saved_step, run->folder.path.text, resume_flag(run));
 }
 
 static bool record_end(Run *run, bool ok, Error *error) {

@@ -56,6 +56,11 @@ bool checkpoint_read_config(ModelConfig *config, const char *model, Error *error
                          "%s: there is no such model. Give a checkpoint's folder, such as runs/001/latest, "
                          "or llm.c's model file.",
                          model);
+    Path target = {0};
+    if (access(model, F_OK) != 0 && readlink(model, target.text, sizeof target.text - 1) > 0)
+        return BAD_INPUT(
+            error, "%s: this link leads to %s, which is not there. Name a folder in the run's checkpoints/.",
+            model, target.text);
     return (path_is_folder(model) ? read_config_json : read_llmc_config)(config, model, error);
 }
 
