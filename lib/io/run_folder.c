@@ -12,6 +12,7 @@
 
 #include "lib/io/checkpoint.h"
 #include "lib/io/checksum.h"
+#include "lib/io/kept_files.h"
 #include "lib/io/metrics_file.h"
 #include "lib/io/same_file.h"
 #include "lib/numbers.h"
@@ -262,7 +263,9 @@ static bool set_checkpoints_aside(const RunFolder *folder, bool keep_latest, Err
     int64_t newest = run_folder_newest(folder);
     if (newest < 0) return true;
     bool is_latest = is_same_file(within(folder, "latest").text, run_folder_checkpoint(folder, newest).text);
-    drop_replaced(folder);
+    // With no record set aside, any replaced checkpoints are this run's own, from a start that was killed
+    // here.
+    if (path_exists(within(folder, REPLACED_RECORD).text)) drop_replaced(folder);
     for (int64_t step = newest; (step = run_folder_before(folder, step)) >= 0;)
         if (!rename_checkpoint(folder, step, REPLACED, error)) return false;
     return rename_checkpoint(folder, newest, REPLACED, error) &&
@@ -279,11 +282,20 @@ static bool set_record_aside(const RunFolder *folder, const char *name, const ch
     return done || errno == ENOENT || write_failed(record.text, error);
 }
 
+// It marks the metrics as a replaced run's, so there must be one even if that run had none.
+static bool ensure_replaced_record(const RunFolder *folder, Error *error) {
+    Path record = within(folder, REPLACED_RECORD);
+    return path_exists(record.text) ||
+           kept_file_write(&(Bytes){.data = "{}\n", .size = 3}, record.text, error);
+}
+
 bool run_folder_set_run_aside(const RunFolder *folder, bool keep_latest, Error *error) {
+    if (!run_folder_holds_run(folder)) return true;
     if (!set_checkpoints_aside(folder, keep_latest, error)) return false;
     if (!keep_latest) unlink(within(folder, "latest").text);
     return set_record_aside(folder, METRICS_FILE, REPLACED_METRICS, error) &&
-           set_record_aside(folder, "run.json", REPLACED_RECORD, error);
+           set_record_aside(folder, "run.json", REPLACED_RECORD, error) &&
+           ensure_replaced_record(folder, error);
 }
 
 bool run_folder_move_on_to(const RunFolder *folder, int64_t step, int keep, Error *error) {

@@ -61,6 +61,23 @@ survives_as_init() {
 for model in run/latest by-link by-files; do
     check "a model in --out outlasts a kill, and the command can be repeated: --init $model" survives_as_init "$model"
 done
+half_set_aside() { copy four run && mv run/checkpoints/{step,replaced}_00000004 && train --init "$1" --steps 2 --out run --overwrite; }
+refuses "run/latest: this link leads to checkpoints/step_00000004, which is not there" half_set_aside run/latest
+goes_on_from_replaced() { half_set_aside run/checkpoints/replaced_00000004 && same_runs tuned run; }
+check "the model that it led to can be named instead" goes_on_from_replaced
+outlasts_second_start() {
+    copy four run && mv run/checkpoints/{step,replaced}_00000002 && start run --overwrite && ends_with 137 KILL &&
+        holds_the_old_run run && cmp {four/checkpoints/step,run/checkpoints/replaced}_00000002/model.safetensors
+}
+check "a start that was killed while it set checkpoints aside costs none of them" outlasts_second_start
+outlasts_without_record() {
+    copy four run && rm run/run.json || return 1
+    for _ in 1 2; do exits_with 3 diverged train --lr 1e25 --checkpoint-every 0 --out run --overwrite || return 1; done
+    cmp four/metrics.jsonl run/metrics.jsonl.replaced && goes_when_replaced --resume
+}
+check "the metrics of a run that has no run.json outlast failed starts too" outlasts_without_record
+says_how_to_go_on() { copy four run && start run --overwrite && ends_with 143 TERM && has started.log "--resume in place of --overwrite."; }
+check "a run that was stopped says to leave --overwrite out" says_how_to_go_on
 
 # ---- Metrics
 
@@ -209,6 +226,7 @@ refuses "this build has no setting 'in_a_variant'" with_key variant/latest in_a_
 refuses "this build has no setting 'after_fine_tuning'" with_key from-hub/latest after_fine_tuning
 refuses "this build has no setting 'attnc_later'" with_key hub attnc_later
 check "a key of GPT-2's may be added to our config" with_key four/latest attn_pdrop
+check "so may one that transformers adds when it saves a fine-tuned model again" with_key from-hub/latest _attn_implementation_autoset
 check "a config from elsewhere may have any key" with_key hub logit_limit
 
 # gzip ends its output with the CRC-32, and then the size.
