@@ -21,9 +21,11 @@ CHANNELS, HEADS, CONTEXT = 768, 12, 1024
 SAMPLED_BLOCKS = 48  # a multiple of the 8 or 16 blocks of a head, whose work differs
 VARIANT = "--attention diff --position rope --qk-norm"
 VARIANTS = ("", VARIANT)
+FUSED = "--epilogues all"
 
-MOST_LAUNCHES = {"": 355, VARIANT: 450}
-MOST_MOVED = {"": 1.1, VARIANT: 1.2}
+# Unless it is fused, the gradient of c_attn's bias is one more launch a layer, which reads d_qkv again.
+MOST_LAUNCHES = {FUSED: 355, "": 355 + 12, VARIANT: 450 + 12}
+MOST_MOVED = {FUSED: 1.1, "": 1.1, VARIANT: 1.2}
 MOST_ASKED, LEAST_WIDE, MOST_ESTIMATE_ERROR = 1.1, 0.95, 0.02
 # These read a small table again for each token: of positions, or of rotations.
 MOST_ASKED_WITH_A_TABLE = {"embed": 1.7, "prepare": 1.3, "prepare_backward": 1.4}
@@ -86,7 +88,7 @@ def least_bytes(model: Model) -> dict[str, int]:
         "bias_gelu": layers * 8 * stream,
         "cross_entropy": 2 * 2 * rows * model.vocab,
         "norm_backward": ((2 * layers + 1) * 4 + is_variant * layers * 3) * stream,  # with subln's
-        "bias_gelu_backward": layers * 12 * stream,
+        "bias_gelu_backward": layers * (12 if model.variant == FUSED else 12 + 3) * stream,
         "prepare_backward": layers * 6 * stream,
         "token_gradient": stream + 2 * 4 * len(set(model.tokens())) * CHANNELS,
         "position_gradient": stream + 2 * 4 * positions,
@@ -190,7 +192,7 @@ def main() -> None:
     options = parser.parse_args()
     program = options.program.resolve()
     results: list[tuple[str, bool]] = []
-    for model in map(Model, VARIANTS):
+    for model in map(Model, (*VARIANTS, FUSED)):
         rows = rows_of(count_step(program, model), model)
         print_table(rows, model)
         results += bounds(rows, model)
