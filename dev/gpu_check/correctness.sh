@@ -17,19 +17,20 @@ check_with_sanitizer() {
 }
 
 part_tests() {
-    local epilogues
+    local variant
     attempt 180 "${on_gpu[@]}" ./test_gpt2cu "${test_options[@]}"
     verdict $? "test_gpt2cu: $(tail -n 1 "$output")"
-    # cuBLASLt picks other kernels at a real model's sizes than at the tests'.
-    for epilogues in forward all; do
-        attempt 90 "${on_gpu[@]}" ./test_gpt2cu --precision "$precision" "${wide_case[@]}" --epilogues "$epilogues"
-        verdict $? "test_gpt2cu ${wide_case[*]} --epilogues $epilogues"
+    # At a real model's sizes cuBLASLt picks other kernels than at the tests', and ours fill the card.
+    for variant in standard "diff --epilogues all" paired; do
+        # shellcheck disable=SC2086
+        attempt 90 "${on_gpu[@]}" ./test_gpt2cu --precision "$precision" "${wide_case[@]}" --attention $variant
+        verdict $? "test_gpt2cu ${wide_case[*]} --attention $variant"
     done
     check_with_sanitizer
 }
 
 # The loss must fall by a tenth at least.
-part_training() {
+check_each_kind_learns() {
     local kind losses status
     for kind in $(kinds_of ./train_gpt2cu); do
         attempt 50 "${on_gpu[@]}" ./train_gpt2cu --train "$text" --attention "$kind" "${training[@]}" \
@@ -38,6 +39,25 @@ part_training() {
         losses=$(sed -n 's/^step .* validation loss \([0-9.]*\).*/\1/p' "$output" | xargs)
         [ "$status" != 0 ] || awk '{ exit !(NF == 2 && $2 < 0.9 * $1) }' <<<"$losses" || status=1
         verdict "$status" "$kind trains: validation loss ${losses/ / to }; $(sed -n 's/^checked */it checked /p' "$output")"
+    done
+}
+
+# A race that needs a full card would show here.
+check_same_bits() {
+    local run
+    for run in first second; do
+        attempt 40 "${on_gpu[@]}" ./train_gpt2cu "${model[@]}" --attention "$1" --context "${contexts[0]}" --batch "$losses_batch" \
+            --steps 10 --train "$text" --val-fraction 0 --sample-every 0 --out "$scratch/$run" --overwrite || return
+    done
+    attempt 20 cmp "$scratch"/{first,second}/latest/model.safetensors
+}
+
+part_training() {
+    local kind
+    check_each_kind_learns
+    for kind in "${kinds[@]}"; do
+        check_same_bits "$kind"
+        verdict $? "two runs of $kind give the same bits, with ${model[*]}"
     done
 }
 

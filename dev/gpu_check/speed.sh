@@ -1,8 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # The parts of dev/gpu-check that time the GPU.
 
-kinds=(standard diff paired)
-
 batch_at() { echo $((step_tokens > $1 ? step_tokens / $1 : 1)); }
 
 # time_ours KIND CONTEXT OPTIONS...: sets `ours` to the seconds of one layer's attention forward, of its backward and
@@ -33,7 +31,7 @@ say_ratio() {
 }
 
 part_speed() {
-    local kind context epilogues ours short=${contexts[0]}
+    local kind context epilogues ours words short=${contexts[0]}
     local -A step_seconds=()
     say "\`${model[*]} --recompute 0\` in $precision, with $step_tokens tokens a step or one whole row. A step is the median of $steps, and attention the mean of $repeats runs of one layer." "" \
         "| kind | T | options | attention forward, ms | attention backward, ms | step, ms | tokens/s | MFU |" "|---|--:|---|--:|--:|--:|--:|--:|"
@@ -44,7 +42,7 @@ part_speed() {
     steps=3 repeats=2 time_row standard "$short" --attention-kernels tiled
     say ""
     say_ratio "diff's step over standard's at T = $short" "${step_seconds[diff $short]:-}" "${step_seconds[standard $short]:-}" 1.03
-    for kind in "${kinds[@]}" "standard --epilogues all"; do
+    for kind in "${kinds[@]}" "standard --epilogues "{none,all}; do
         read -ra words <<<"$kind"
         time_ours "${words[0]}" "$short" "${words[@]:1}" --profile && say "" "### The profile of $kind at T = $short" "" "$(grep '^|' "$output")"
     done
@@ -68,7 +66,7 @@ part_pytorch() {
         TORCHINDUCTOR_CACHE_DIR=$root/build/gpu-check/inductor attempt "$part_seconds" "$python" dev/bench_gpu.py --device "$torch_device" \
             --init "$scratch/start/latest" --context "$context" --batch "$(batch_at "$context")" --steps "$steps" --repeats "$repeats"
         status=$? theirs=$(sed -n 's/^seconds //p' "$output" | head -n 1)
-        [ "$status" = 0 ] || say "- not all timed: PyTorch at T = $context (status $status): $(tail -n 1 "$output")"
+        [ "$status" = 0 ] || verdict "$status" "timing PyTorch at T = $context"
         [ "$context" != "${contexts[0]}" ] || first_ours=$(cut -d ' ' -f 3 <<<"$ours") first_theirs=$theirs
         rows+=("$(versus_rows "$context")")
     done

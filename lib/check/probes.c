@@ -98,6 +98,8 @@ static Tensor gradient_like(const Model *model, Tensor tensor) {
 
 // ---- Matmuls ----------------------------------------------------------------------------------------------
 
+enum { PASSES = 2 };  // backward, since gradient accumulation must add to what is there
+
 static void probe_linear(Probing *probing, Model *model) {
     Backend *on = model->on;
     AttentionLayer *layer = &model->blocks[0].attention;
@@ -108,7 +110,8 @@ static void probe_linear(Probing *probing, Model *model) {
     probing->kernel = KERNEL_LINEAR_FORWARD, probing->backward = false;
     read_whole(probing, "a linear layer's output", out);
 
-    on->linear_backward(on, model->branch, layer->qkv_weight, layer->qkv_bias, d_out, in);
+    for (int pass = 0; pass < PASSES; pass++)
+        on->linear_backward(on, model->branch, layer->qkv_weight, layer->qkv_bias, d_out, in);
     probing->kernel = KERNEL_LINEAR_BACKWARD, probing->backward = true;
     read_whole(probing, "the gradient of its input", model->branch);
     read_gradient(probing, layer->qkv_weight), read_gradient(probing, layer->qkv_bias);
@@ -125,7 +128,8 @@ static void probe_gelu(Probing *probing, Model *model) {
     read_whole(probing, "the GELU's input", block->gelu.before);
     read_whole(probing, "the GELU's output", block->gelu.out);
 
-    on->gelu_linear_backward(on, d_before, &block->gelu, block->fc_proj, d_out);
+    for (int pass = 0; pass < PASSES; pass++)
+        on->gelu_linear_backward(on, d_before, &block->gelu, block->fc_proj, d_out);
     probing->kernel = KERNEL_GELU_BACKWARD, probing->backward = true;
     read_whole(probing, "the gradient of the GELU's input", d_before);
     read_gradient(probing, block->fc_proj), read_gradient(probing, block->gelu.bias);

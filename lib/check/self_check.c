@@ -24,20 +24,34 @@ static bool has_earlier_twin(const ModelConfig *config, int layer) {
     return false;
 }
 
-// That one layer, with as few heads as its kind allows, but two if the run has more than one. No kernel is
-// compiled for heads wider than 128, so those are cut down.
-static ModelConfig small_config(const ModelConfig *config, int layer) {
+static ModelConfig one_small_layer(const ModelConfig *config) {
     ModelConfig small = *config;
+    small.layers = 1, small.positions = LENGTH, small.vocab = VOCAB, small.eos_token = VOCAB - 1;
+    return small;
+}
+
+// Narrow, but with rows that are aligned no better than the run's.
+static ModelConfig config_for_matmuls(const ModelConfig *config) {
+    ModelConfig small = one_small_layer(config);
+    small.heads = 1, small.channels = 64 + config->channels % 8, small.position = POSITION_NONE;
+    small.attention[0] = small.key_offset[0] = 0;
+    return small;
+}
+
+// That one layer, with twice the fewest heads that its kind allows, so that there is a second output head to
+// address. No kernel is compiled for heads wider than 128, so those are cut down.
+static ModelConfig config_for_attention(const ModelConfig *config, int layer) {
+    ModelConfig small = one_small_layer(config);
     int head_size = config_head_size(config);
     if (head_size > WIDEST_HEAD) head_size = WIDEST_HEAD, small.rope_fraction = 0.5;
-    small.layers = 1, small.positions = LENGTH, small.vocab = VOCAB, small.eos_token = VOCAB - 1;
     small.attention[0] = config->attention[layer];
     small.key_offset[0] = config->key_offset[layer];
     small.window[0] = small_window(config, layer);
-    small.heads = config->heads > 1 ? 1 : 0;
+    small.heads = 0;
     Error unsuited;
     do small.channels = ++small.heads * head_size;
     while (small.heads < config->heads && !config_check(&small, &unsuited));
+    if (2 * small.heads <= config->heads) small.heads *= 2, small.channels *= 2;
     return small;
 }
 
@@ -72,27 +86,53 @@ static bool judge(SelfCheck *check, const Comparison *comparison, const Subject 
     return true;
 }
 
+// Once the device has failed, all that is read from it is NaN. So the first such result shows where that was.
+static bool explain_fault(const Results *got, const Subject *tested, Error *error) {
+    const Result *result = got->items;
+    while (result < got->items + got->count && !isnan(result->values[0])) result++;
+    if (result == got->items + got->count) return false;
+    Blame blame = blame_for(tested, result);
+    Error fault = *error;
+    return FAILURE(
+        error,
+        "the self-check failed on the %s, from %s or the kernel after it: %s To avoid that kernel, %s.",
+        tested->on->device, blame.kernel, fault.message, blame.remedy);
+}
+
 static bool check_probe(SelfCheck *check, Trial *trial, Probe *probe, Error *error) {
     Comparison comparison;
-    bool ok =
-        trial_compare(&comparison, trial, probe, error) && judge(check, &comparison, &trial->tested, error);
+    bool ok = trial_compare(&comparison, trial, probe, error)
+                  ? judge(check, &comparison, &trial->tested, error)
+                  : explain_fault(&comparison.got, &trial->tested, error);
     comparison_free(&comparison);
+    return ok;
+}
+
+static bool open_trial(Trial *trial, ModelConfig config, bool dropout, BackendOptions machine, Error *error) {
+    SubjectPlan plan = {.config = config,
+                        .use = {.rows = ROWS, .length = LENGTH, .training = true, .dropout = dropout},
+                        .dropout = dropout ? 0.2 : 0};
+    machine.alone = true;
+    return trial_open(trial, program_backend_create(&machine, error), &plan, 1, error);
+}
+
+static bool check_matmuls(SelfCheck *check, const Model *model, BackendOptions machine, Error *error) {
+    Trial trial;
+    machine.attention_kernels = KERNELS_AUTO;  // this model's attention never runs
+    bool ok = open_trial(&trial, config_for_matmuls(&model->config), false, machine, error) &&
+              check_probe(check, &trial, probe_matmuls, error);
+    trial_free(&trial);
     return ok;
 }
 
 // Dropout has kernels of its own, and validation runs the others.
 static bool check_layer(SelfCheck *check, const Model *model, int layer, BackendOptions machine,
                         Error *error) {
-    SubjectPlan plan = {
-        .config = small_config(&model->config, layer),
-        .use = {.rows = ROWS, .length = LENGTH, .training = true, .dropout = model->use.dropout},
-        .dropout = model->use.dropout ? 0.2 : 0};
-    machine.alone = true;
     Trial trial;
-    bool ok = trial_open(&trial, program_backend_create(&machine, error), &plan, 1, error) &&
-              (layer > 0 || check_probe(check, &trial, probe_matmuls, error)) &&
-              check_probe(check, &trial, probe_prepare, error) &&
-              check_probe(check, &trial, probe_attention, error);
+    bool ok =
+        open_trial(&trial, config_for_attention(&model->config, layer), model->use.dropout, machine, error) &&
+        check_probe(check, &trial, probe_prepare, error) &&
+        check_probe(check, &trial, probe_attention, error);
     if (ok && model->use.dropout) {
         trial.tested.batch.dropout = trial.exact.batch.dropout = trial.baseline.batch.dropout = (Dropout){0};
         ok = check_probe(check, &trial, probe_attention, error);
@@ -106,6 +146,7 @@ bool self_check_run(SelfCheck *check, const Model *model, const BackendOptions *
     *check = (SelfCheck){0};
     if (!model->on->blame) return true;
     double began = seconds_now();
+    if (!check_matmuls(check, model, *machine, error)) return false;
     for (int layer = 0; layer < model->config.layers; layer++)
         if (!has_earlier_twin(&model->config, layer) && !check_layer(check, model, layer, *machine, error))
             return false;

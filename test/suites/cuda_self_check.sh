@@ -35,7 +35,8 @@ is_stopped() {
     gpu "${@:3}" $2 --out kept
 }
 
-# spoiled KERNEL COMMAND...: with a trainer in whose PTX that one kernel has log2(e) 2% too large.
+# spoiled KERNEL COMMAND...: with a trainer in which that one kernel has log2(e) 2% too large. The executor runs the
+# PTX in the binary, so this needs no build.
 spoiled() {
     LC_ALL=C sed "/\.entry _Z[0-9]*$1/,/\.entry \|^}$/s/0f3FB8AA3B/0f3FBCAA3B/" "$cuda" >spoiled && chmod +x spoiled &&
         ! cmp -s "$cuda" spoiled && cuda=$PWD/spoiled "${@:2}"
@@ -52,6 +53,8 @@ check "a fault in a later layer's kind is found" \
     spoiled flash_diff_keys is_stopped flash_diff_keys_kernel "--attention-kernels tiled" "" --layers 3 --attention diff2@2
 check "so is one in the kernel that only validation uses, when training has dropout" \
     spoiled flash_standard_forward_kernelILi32ELb0 is_stopped flash_standard_forward "--attention-kernels tiled" "" --dropout 0.1
+check "a kernel that cannot be launched is named too" \
+    is_stopped "flash_standard_forward_kernel or" "--attention-kernels tiled" "--failing-kernel flash_standard_forward"
 check "a fault in a kernel that the run does not use stops nothing" spoiled flash_standard_keys gpu "" --attention diff --out other
 check "a fault in a tiled kernel is named, and --attention-kernels mma avoids it" \
     spoiled tiled_log_sums is_stopped tiled_log_sums_kernel "--attention-kernels mma" "" --attention-kernels tiled

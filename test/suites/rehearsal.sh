@@ -13,12 +13,13 @@ rehearse() { make -s gpu-check ARGS="--rehearse $*" PYTHON="$python" REPORT="$re
 # rows COUNT PATTERN
 rows() { [ "$(grep -cE -- "$2" "$report")" = "$1" ]; }
 
-one_part() { rehearse tests && rows 3 '^- passed: test_gpt2cu' && rows 6 '^Not run'; }
+one_part() { rehearse tests && rows 4 '^- passed: test_gpt2cu' && rows 6 '^Not run'; }
 check "one part of make gpu-check runs alone" one_part
-the_rest() { rehearse training speed losses pytorch-{standard,diff,paired} && rows 3 '^- passed: test_gpt2cu' && rows 0 '^Not run'; }
+the_rest() { rehearse training speed losses pytorch-{standard,diff,paired} && rows 4 '^- passed: test_gpt2cu' && rows 0 '^Not run'; }
 check "the others pass too, and join it in the report" the_rest
 check "the report has the speed of three kinds at two contexts, and of three options" rows 9 '^\| [a-z]+ \| [0-9]+ \| [-a-z ]*( \| [0-9.]+){5}% \|$'
-check "it has four profiles" rows 4 '^\| the whole step '
+check "it has five profiles" rows 5 '^\| the whole step '
+check "it compares two runs' bits for three kinds" rows 3 '^- passed: two runs of'
 check "it has 200 steps of three kinds against PyTorch" rows 3 '^- passed: 200 steps of'
 check "it times three parts of three kinds at two contexts on both sides" rows 18 '^\| [0-9]+ \| [a-z ]+( \| -?[0-9.]+){3} \|$'
 check "each part's log is beside it" [ "$(find "$scratch/out" -name 'report-*.log' -size +0 | wc -l)" = 7 ]

@@ -52,6 +52,7 @@ const Settings *settings(void) {
         .ends_only = getenv("PTX_ENDS_ONLY"),
         .refuse_epilogues = getenv("PTX_REFUSE_EPILOGUES"),
         .wrong_epilogues = getenv("PTX_WRONG_EPILOGUES"),
+        .failing_kernel = getenv("PTX_FAILING_KERNEL"),
         .no_gpu = getenv("PTX_NO_GPU"),
         .no_driver = getenv("PTX_NO_DRIVER"),
         .old_driver = getenv("PTX_OLD_DRIVER"),

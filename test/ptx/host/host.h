@@ -46,6 +46,7 @@ typedef struct {
 
 typedef struct {
     Device device;
+    const char *failing_kernel;   // a part of its name, or NULL
     const char *wrong_epilogues;  // "forward", "backward" or NULL
     bool reverse, ends_only, refuse_epilogues, no_gpu, no_driver, old_driver, counter_table;
     const char *counter_json;

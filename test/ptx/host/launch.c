@@ -214,6 +214,8 @@ cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void
     REQUIRE_DEVICE();
     Entry *entry = find_kernel(func);
     if (!entry) return remember_error(cudaErrorNoKernelImageForDevice);
+    if (settings()->failing_kernel && strstr(entry->kernel->name, settings()->failing_kernel))
+        return remember_error(cudaErrorInvalidValue);
     check_launch(entry, gridDim, blockDim, sharedMem);
     Kernel *kernel = entry->kernel;
     if (!entry->counters) entry->counters = new_counters(kernel->name);
