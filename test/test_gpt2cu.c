@@ -111,6 +111,26 @@ static void check_wrong_mask_fails(const char *kind) {
           kind, kernel, model);
 }
 
+// A mistake in the baseline would widen every allowance, so it must itself be as near as bf16 allows: an
+// attention kernel rounds a few times, and a whole model a few dozen.
+static void check_baseline_is_near(void) {
+    static const char *const extras[] = {
+        "--position alibi --dropout 0.2 --window 9",
+        "--qk-norm --rope-fraction 0.5 --key-offset stationary --document-mask"};
+    for (int kind = 0; attention_kind(kind); kind++) {
+        for (int i = 0; i < COUNT_OF(extras) && mix_is_linear(attention_kind(kind)->mix); i++) {
+            Case test_case =
+                case_of("--precision bf16 --layers 1 --channels 128 --context 21 --attention %s %s",
+                        attention_kind_name(kind), extras[i]);
+            double kernel = worst_baseline_error(&test_case, probe_attention);
+            double model = worst_baseline_error(&test_case, probe_model);
+            check(kernel <= 1e-2 && model <= 3e-2,
+                  "the baseline is near the exact answer (%.1e, and %.1e for the model): %s %s", kernel,
+                  model, attention_kind_name(kind), extras[i]);
+        }
+    }
+}
+
 // A row that sees one key can have two weights that nearly cancel, and subln then magnifies its rounding.
 static void check_plus_one_under_subln(int round) {
     static const char *const forms[] = {"diff --subln rms", "diff-paired --subln layer",
@@ -194,6 +214,7 @@ static void check_all(const TestOptions *test, bool has_bf16) {
     for (int i = 0; i < (test->full ? COUNT_OF(tensor_core_sizes) : 1); i++)
         check_hard_cases_in_bf16(tensor_core_sizes[i]);
     check_zeroed_gradients_fail();
+    check_baseline_is_near();
     check_wrong_mask_fails("standard"), check_wrong_mask_fails("diff"), check_wrong_mask_fails("paired");
 }
 

@@ -18,6 +18,7 @@ double note_error(double worst, const char *what, double error, bool report);
 void check_probe(const char *what, const char *name, Trial *trial, Probe *probe);
 // The largest error over its allowance, when the GPU's first layer sees one key more than it should.
 double share_with_wrong_window(const Case *test_case, Probe *probe);
+double worst_baseline_error(const Case *test_case, Probe *probe);
 // Of every gradient tensor that check_probe has met in bf16: some case would have failed had it been zeros.
 void check_zeroed_gradients_fail(void);
 

@@ -95,3 +95,20 @@ double share_with_wrong_window(const Case *test_case, Probe *probe) {
     comparison_free(&comparison), trial_free(&trial);
     return share;
 }
+
+// Lambda's gradient is left out: it is a difference of far larger terms, so no share of it bounds its
+// rounding.
+double worst_baseline_error(const Case *test_case, Probe *probe) {
+    Trial trial;
+    Comparison comparison;
+    trial_create(&trial, test_case);
+    MUST(trial_compare(&comparison, &trial, probe, &setup_error));
+    double worst = 0;
+    for (int i = 0; i < comparison.got.count; i++) {
+        const char *name = comparison.got.items[i].name;
+        if (strstr(name, "lambda_q") || strstr(name, "lambda_k")) continue;
+        worst = note_error(worst, name, comparison_finding(&comparison, i).baseline_error, false);
+    }
+    comparison_free(&comparison), trial_free(&trial);
+    return worst;
+}
