@@ -11,7 +11,7 @@ import statistics
 import subprocess
 from pathlib import Path
 
-from comparing.machine import usable_cores
+from comparing.quotas import usable_cores
 from shapes import SHAPES, Shape
 from stepping import add_common_options, output_of, peak_flops, start_stepper, take_turn
 

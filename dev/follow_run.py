@@ -1,6 +1,6 @@
 """Takes a finished run's steps again in PyTorch, and fails if the two sets of losses part ways.
 
-The run must have started from --init on one shard, with one batch a step and a constant rate after its warm-up.
+The run must be from --init on one shard, with one batch a step and a constant rate after its warm-up.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import torch
 import twin
 from bench_gpu import MixedPrecision
 
-# Training is chaotic, so rounding alone parts two runs. The early steps are held one by one, the late on average.
+# Rounding alone parts two runs in time, so the early steps are held one by one, and the late on average.
 EARLY_STEPS, EARLY_TOLERANCE = 20, 0.005
 LATE_STEPS, LATE_TOLERANCE = 50, 0.03
 
@@ -50,7 +50,8 @@ def main() -> None:
     own_end, other_end = (statistics.mean(losses[-LATE_STEPS:]) for losses in (ours, theirs))
     print(
         f"from {ours[0]:.3f} to {own_end:.4f} against {other_end:.4f}, as the mean of the last {LATE_STEPS}; "
-        f"the largest gap is {max(gaps[:EARLY_STEPS]):.2%} in the first {EARLY_STEPS}, and {max(gaps):.2%} in all"
+        f"the largest gap is {max(gaps[:EARLY_STEPS]):.2%} in the first {EARLY_STEPS}, "
+        f"and {max(gaps):.2%} in all"
     )
     early_agree = all(gap <= EARLY_TOLERANCE for gap in gaps[:EARLY_STEPS])
     sys.exit(0 if early_agree and abs(own_end - other_end) <= LATE_TOLERANCE * other_end else 1)

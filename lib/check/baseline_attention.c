@@ -137,7 +137,7 @@ static void pair_backward(Tensor d_qkv, const Query *query, int j, const float *
     const Attention *attention = query->attention;
     int width = output_size(attention), d = attention->head_size;
     float weight = 0, d_weight = kept(query, j) * dot(d_out, v_of(query, attention->qkv, j), width);
-    for (int map = 0; map < attention->maps; map++) {
+    for (int map = 0; map < (attention->maps == 2 ? 2 : 1); map++) {
         float a = query->maps[map][j], sign = map == 0 ? 1 : -query->w;
         float d_dot = attention->scale * sign * rounded_to_bf16(a * (d_weight - deltas[map]));
         add_scaled(q_of(query, d_qkv, map), k_of(query, attention->qkv, attention->offset_keys, map, j),

@@ -56,7 +56,7 @@ static Probing begin(Results *results, Subject *subject, int input) {
 static void write_scaled(Probing *probing, Tensor to, const char *name, int64_t scaled_columns, float scale) {
     if (!to.data) return;
     int64_t count = to.rows * to.cols;
-    float *values = malloc(count * sizeof(float));
+    float *values = calloc(count, sizeof(float));
     probing->results->exhausted |= !values;
     if (!values) return;
     uint64_t stream = random_stream(0, name);

@@ -129,10 +129,7 @@ Backend *cpu_backend_create(const BackendOptions *options, Error *error) {
     if (!check_options(options, error)) return NULL;
     CpuBackend *cpu = malloc(sizeof *cpu);
     if (!cpu) return (void)OUT_OF_MEMORY(error), NULL;
-    int threads = options->threads ? options->threads : own_cores();
-#ifndef _OPENMP
-    threads = 1;
-#endif
-    *cpu = (CpuBackend){.backend = operations, .team = team_create(threads)};
+    *cpu = (CpuBackend){.backend = operations,
+                        .team = team_create(options->threads ? options->threads : own_cores())};
     return &cpu->backend;
 }

@@ -15,6 +15,9 @@ static const double FEW_WAITING = 0.2, BRIEF_WAIT = 0.012;
 
 // A user who has chosen how threads wait gets just that.
 Team team_create(int threads) {
+#ifndef _OPENMP
+    threads = 1;
+#endif
     return (Team){.size = threads,
                   .most = threads,
                   .adapts = threads > 1 && !getenv("OMP_WAIT_POLICY"),

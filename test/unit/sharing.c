@@ -33,6 +33,7 @@ static double share_crowded(Team *team, int taken) {
 
 static void check_team_sizes(void) {
     Team team = team_create(16);
+    team.size = team.most = 16;  // even without OpenMP
     bool stays_whole = true;
     for (int i = 0; i < 1000; i++) stays_whole &= size_after(&team, 0.01, i % 10 ? 0 : 0.8) == 16;
     check(stays_whole, "brief waits cost the team no thread");

@@ -11,12 +11,12 @@
 
 // Two blocks of a warp each work on `data`, 8 KiB of zeros, and may leave what they read in `seen`. The
 // kernel names an offset in `data` where the broken twin's blocks meet.
-#define KERNEL(name, offset)                                                                     \
-    __global__ void name(uint8_t *data, float *seen, bool broken);                               \
-    FAULT(block_races, name, "offset " #offset " of an allocation of 8192 bytes, which block") { \
-        name<<<2, 32>>>(to_device(std::vector<uint8_t>(8192)), device_array<float>(64), broken); \
-        OK(cudaDeviceSynchronize());                                                             \
-    }                                                                                            \
+#define KERNEL(name, offset)                                                                       \
+    __global__ void name(uint8_t *data, float *seen, bool broken);                                 \
+    FAULT(block_races, name, "offset " #offset " of an allocation of 8192 bytes, which block") {   \
+        (name)<<<2, 32>>>(to_device(std::vector<uint8_t>(8192)), device_array<float>(64), broken); \
+        OK(cudaDeviceSynchronize());                                                               \
+    }                                                                                              \
     __global__ void name(uint8_t *data, float *seen, bool broken)
 
 template <class T>
