@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The property tests, the readers and the command line again, under ASan and UBSan. --full adds the tokenizer,
-# and the suites of data and of stored models.
+# the threads, and the suites of options, data and stored models.
 # shellcheck source=test/suites/common.sh
 source "$(dirname "$0")/common.sh"
 # Nearly all of the time goes to the matrix product, which -O2 makes over twice as quick as -O1 does.
@@ -17,6 +17,6 @@ for program in properties kernels formats stored_models training dropout; do
 done
 check "the command line under ASan and UBSan" test/suites/cli.sh build/sanitized/train_gpt2
 if [ "${1:-}" = --full ]; then
-    check "tokenizer under ASan and UBSan" build/sanitized/test_tokenizer
-    for suite in data models; do check "$suite under ASan and UBSan" "test/suites/$suite.sh" build/sanitized/train_gpt2; done
+    for program in tokenizer prefetch sharing; do check "$program under ASan and UBSan" "build/sanitized/test_$program"; done
+    for suite in options data validation tokenizers models keeping; do check "$suite under ASan and UBSan" "test/suites/$suite.sh" build/sanitized/train_gpt2; done
 fi
