@@ -5,7 +5,7 @@
 #include "lib/attention/slots.h"
 #include "lib/check/baseline.h"
 
-enum { BASELINE_INPUTS = 16, INPUTS_FOR_TIES = 3 };
+enum { BASELINE_INPUTS = 16, INPUTS_AGAINST_LUCK = 3 };
 
 // ---- The three subjects -----------------------------------------------------------------------------------
 
@@ -85,12 +85,24 @@ Finding comparison_finding(const Comparison *comparison, int result) {
                      .allowance = fmax(noise, (expected->is_gradient ? 3 : 2) * baseline) / unit};
 }
 
-int comparison_first_mismatch(const Comparison *comparison) {
-    for (int i = 0; i < comparison->got.count; i++) {
+// From result `first` on.
+static int next_mismatch(const Comparison *comparison, int first) {
+    for (int i = first; i < comparison->got.count; i++) {
         Finding finding = comparison_finding(comparison, i);
         if (!isfinite(finding.allowance) || finding.error > finding.allowance) return i;
     }
     return -1;
+}
+
+int comparison_first_mismatch(const Comparison *comparison) { return next_mismatch(comparison, 0); }
+
+// A hard choice may have been a tie. And a lone number, such as a loss, has twice the largest of 16 errors
+// like its own once in a thousand times.
+static bool may_be_bad_luck(const Comparison *comparison, const Trial *trial) {
+    int wrong = next_mismatch(comparison, 0);
+    if (wrong < 0) return false;
+    return makes_hard_choices(&trial->exact.model) ||
+           (comparison->got.items[wrong].count == 1 && next_mismatch(comparison, wrong + 1) < 0);
 }
 
 // ---- Running a probe --------------------------------------------------------------------------------------
@@ -129,9 +141,8 @@ bool trial_compare(Comparison *comparison, Trial *trial, Probe *probe, Error *er
     if (trial->baseline.on && !measure_baseline(comparison->baseline_errors, trial, probe, error))
         return false;
 
-    // A tie is gone on the next input, but a fault is not.
-    int inputs = makes_hard_choices(&trial->exact.model) ? INPUTS_FOR_TIES : 1;
-    for (int input = 1; input < inputs && comparison_first_mismatch(comparison) >= 0; input++)
+    // Bad luck is gone on the next input, but a fault is not.
+    for (int input = 1; input < INPUTS_AGAINST_LUCK && may_be_bad_luck(comparison, trial); input++)
         if (!run_both(comparison, trial, probe, input, error)) return false;
     return true;
 }
