@@ -33,7 +33,7 @@ CASES = [
     "--attention diff2@0 --attention routed@1 --dropout 0.1",
     "--attention diff-relu@0 --attention diff-step@1 --dropout 0.1",
 ]
-BATCH, STEPS, SEED, TOLERANCE = 4, 10, 5, 1e-5
+BATCH, STEPS, SEED, TOLERANCE = 4, 10, 5, 1e-6
 
 
 def train_gpt2(options):
@@ -50,7 +50,7 @@ def worst_error(options, data, folder):
     ours = [json.loads(train_gpt2(f"eval --init {start} --val {data}"))["val_loss"]]
     rate = json.loads((folder / "start" / "run.json").read_text())["settings"]["dropout"]
     steps = f"--overfit -b {BATCH} -x {STEPS} -l 1e-3 -c 0.1 --dropout {rate} --seed {SEED}"
-    train_gpt2(f"--init {start} --train {data} {steps} --out {folder}/more")
+    train_gpt2(f"--init {start} --train {data} {steps} -n 1 --keep 0 --out {folder}/more")
     lines = map(json.loads, (folder / "more" / "metrics.jsonl").read_text().splitlines())
     ours += [line["train_loss"] for line in lines if "train_loss" in line]
 
@@ -58,9 +58,14 @@ def worst_error(options, data, folder):
     theirs = [twin.evaluate(model, tokens)["val_loss"]]
     inputs, targets = twin.windows(tokens, model.context)
     trainer = twin.Trainer(model, 1e-3)
-    theirs += [
-        trainer.step(inputs[:BATCH], targets[:BATCH], twin.Dropout(rate, SEED, step)) for step in range(STEPS)
-    ]
+    for step in range(STEPS):
+        # A step's loss shows the twin's own last update. But it goes on from our weights, since training can
+        # treble a difference at every step, as it does between PyTorch's own fp32 and float64.
+        batch = inputs[:BATCH], targets[:BATCH], twin.Dropout(rate, SEED, step)
+        theirs.append(model(*batch).item())
+        if step > 0:
+            model.load_state_dict(twin.Twin.load(folder / f"more/checkpoints/step_{step:08}").state_dict())
+        trainer.step(*batch)
     return max(abs(a - b) / b for a, b in zip(ours, theirs, strict=True))
 
 
