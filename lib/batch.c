@@ -1,6 +1,7 @@
 #include "lib/batch.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "lib/random.h"
 
@@ -17,6 +18,15 @@ bool batch_create(Batch *batch, int rows, int length, Error *error) {
 void batch_free(Batch *batch) {
     free(batch->inputs);
     *batch = (Batch){0};
+}
+
+void batch_copy_tokens(Batch *to, const Batch *from) {
+    size_t bytes = batch_tokens(from) * sizeof(int32_t);
+    to->rows = from->rows;
+    to->length = from->length;
+    memcpy(to->inputs, from->inputs, bytes);
+    memcpy(to->targets, from->targets, bytes);
+    memcpy(to->document_starts, from->document_starts, bytes);
 }
 
 Dropout batch_dropout(double rate, uint64_t seed, int64_t step, int64_t first_row) {

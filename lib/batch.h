@@ -6,6 +6,8 @@
 // Makes room for `rows` rows of `length` tokens. Either may be lowered afterwards.
 bool batch_create(Batch *batch, int rows, int length, Error *error);
 void batch_free(Batch *batch);
+// Gives `to`, which must have the room, the other's size and tokens. It keeps its own dropout.
+void batch_copy_tokens(Batch *to, const Batch *from);
 
 // The dropout of a micro-batch that starts at `first_row` of a step's rows.
 Dropout batch_dropout(double rate, uint64_t seed, int64_t step, int64_t first_row);

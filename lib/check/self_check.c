@@ -4,16 +4,13 @@
 
 #include "lib/check/trial.h"
 #include "lib/clock.h"
+#include "lib/numbers.h"
 
 // A row ends within a tile, in the second block of queries. A window then hides whole tiles and parts of
 // them.
 enum { ROWS = 2, LENGTH = 141, WIDEST_WINDOW = 70, WIDEST_HEAD = 136, VOCAB = 23 };
 
 // ---- A small model that takes the same kernels ------------------------------------------------------------
-
-static int small_window(const ModelConfig *config, int layer) {
-    return config->window[layer] < WIDEST_WINDOW ? config->window[layer] : WIDEST_WINDOW;
-}
 
 static bool has_earlier_twin(const ModelConfig *config, int layer) {
     for (int earlier = 0; earlier < layer; earlier++)
@@ -46,7 +43,7 @@ static ModelConfig config_for_attention(const ModelConfig *config, int layer) {
     if (head_size > WIDEST_HEAD) head_size = WIDEST_HEAD, small.rope_fraction = 0.5;
     small.attention[0] = config->attention[layer];
     small.key_offset[0] = config->key_offset[layer];
-    small.window[0] = small_window(config, layer);
+    small.window[0] = (int)min64(config->window[layer], WIDEST_WINDOW);
     small.heads = 0;
     Error unsuited;
     do small.channels = ++small.heads * head_size;

@@ -3,17 +3,12 @@
 #include <stdlib.h>
 
 #include "lib/attention/slots.h"
+#include "lib/batch.h"
 #include "lib/check/baseline.h"
 
 enum { BASELINE_INPUTS = 16, INPUTS_AGAINST_LUCK = 3 };
 
 // ---- The three subjects -----------------------------------------------------------------------------------
-
-static void copy_tokens(Batch *to, const Batch *from) {
-    size_t bytes = batch_tokens(from) * sizeof(int32_t);
-    memmove(to->inputs, from->inputs, bytes);
-    memmove(to->document_starts, from->document_starts, bytes);
-}
 
 bool trial_share_inputs(Trial *trial, Error *error) {
     const Parameters *parameters = &trial->exact.model.parameters;
@@ -27,7 +22,7 @@ bool trial_share_inputs(Trial *trial, Error *error) {
         for (int s = 0; s < count; s++)
             parameter_write(subjects[s]->on, &subjects[s]->model.parameters.table[i], weights);
     }
-    for (int s = 0; s < count; s++) copy_tokens(&subjects[s]->batch, &trial->exact.batch);
+    for (int s = 1; s < count; s++) batch_copy_tokens(&subjects[s]->batch, &trial->exact.batch);
     free(weights);
     return true;
 }

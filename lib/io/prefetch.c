@@ -105,15 +105,6 @@ static const Batch *wait_for_batch(Prefetcher *prefetcher) {
     return ready ? &prefetcher->ring[prefetcher->taken % prefetcher->depth] : NULL;
 }
 
-static void copy_tokens(Batch *to, const Batch *from) {
-    size_t bytes = batch_tokens(from) * sizeof(int32_t);
-    to->rows = from->rows;
-    to->length = from->length;
-    memcpy(to->inputs, from->inputs, bytes);
-    memcpy(to->targets, from->targets, bytes);
-    memcpy(to->document_starts, from->document_starts, bytes);
-}
-
 bool prefetcher_fill(Prefetcher *prefetcher, Batch *batch, int64_t first_draw, Error *error) {
     if (!needs_thread(prefetcher))
         return loader_fill(prefetcher->loader, batch, first_draw, prefetcher->batch_rows, error);
@@ -124,7 +115,7 @@ bool prefetcher_fill(Prefetcher *prefetcher, Batch *batch, int64_t first_draw, E
         *error = prefetcher->error;
         return false;
     }
-    copy_tokens(batch, oldest);
+    batch_copy_tokens(batch, oldest);
     prefetcher->next_draw = draw_after(prefetcher, first_draw);
     pthread_mutex_lock(&prefetcher->lock);
     prefetcher->taken++;
